@@ -1,0 +1,1 @@
+"""Shards, keys and atomic writes. No torch."""

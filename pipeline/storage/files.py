@@ -1,0 +1,121 @@
+"""Whole-or-nothing writes, and names made from content."""
+
+import errno
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import SameviewError
+
+TEMPORARY = re.compile(r"\.sameview-[0-9a-f]{32}\.tmp")
+
+
+def fingerprint(*parts: Any) -> str:
+    """16 hex digits that stand for these arrays and JSON values."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(
+            part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, sort_keys=True).encode()
+        )
+    return total.hexdigest()[:16]
+
+
+def files_in(path: str | Path) -> list[str]:
+    """The file itself, or every file below the folder, in order."""
+    if not os.path.isdir(path):
+        return [str(path)]
+    return sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+
+
+def checksum(path: Path) -> str:
+    """32 hex digits of SHA-256 over a file's bytes, or over those of a folder's files in order."""
+    total = hashlib.sha256()
+    for name in files_in(path):
+        with open(name, "rb") as file:
+            while block := file.read(2**20):
+                total.update(block)
+    return total.hexdigest()[:32]
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def temporary(folder: Path) -> Iterator[Path]:
+    """A name of our own in the folder. Whatever still has it at the end is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".sameview-{uuid.uuid4().hex}.tmp"
+    try:
+        yield path
+    except OSError as error:
+        error.filename, error.filename2 = str(folder), None  # the temporary name means nothing to a user
+        raise
+    finally:
+        if os.path.lexists(path):
+            remove(path)
+
+
+def publish(written: Path, path: Path) -> None:
+    """Syncs a finished file or folder, then gives it its name."""
+    for name in [*files_in(written), *(folder for folder, _, _ in os.walk(written))]:
+        _sync(name)
+    try:
+        os.replace(written, path)
+    except OSError as error:  # a folder is named by its content, so one that is there already is the same
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+    _sync(path.parent)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    if path.is_dir():
+        raise SameviewError(f"{path} is a folder. Name a file to write.")
+    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+        path.write_bytes(data)
+        return
+    with temporary(path.resolve().parent) as written:
+        written.write_bytes(data)
+        publish(written, path.resolve())
+
+
+def write_arrays(path: Path, about: Any, **arrays: np.ndarray) -> None:
+    """An .npz file, whose members carry checksums, with JSON in its member `about`."""
+    text = np.frombuffer(json.dumps(about).encode(), np.uint8)
+    with temporary(path.parent) as written:
+        with written.open("wb") as file:
+            np.savez(file, about=text, **arrays)  # type: ignore[arg-type]
+        publish(written, path)
+
+
+def read_arrays(path: Path) -> tuple[Any, dict[str, np.ndarray]] | None:
+    """What `write_arrays` wrote, or None if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file) as members:
+            arrays = dict(members)
+        return json.loads(arrays.pop("about").tobytes()), arrays
+    except PermissionError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        return None

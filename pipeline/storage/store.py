@@ -1,0 +1,179 @@
+"""A folder of shards that one network wrote, looked up by key."""
+
+import os
+import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import SameviewError, log
+from pipeline.storage.files import read_arrays, remove, write_arrays
+from pipeline.storage.shards import NAME, Columns, Shard, signature, verify_shard
+
+INDEX = "index.npz"
+
+
+def image_keys(digests: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(digests)), np.uint8).reshape(-1, 16)
+
+
+def as_strings(keys: np.ndarray) -> np.ndarray:
+    """Rows of bytes as single values, which numpy can sort and search."""
+    return np.ascontiguousarray(keys).view(f"S{keys.shape[1]}")[:, 0]
+
+
+def _remedy(folder: Path) -> str:
+    return f"Run `sameview {'match' if folder.parent.name == 'pairs' else 'extract'}` again to rebuild it."
+
+
+@dataclass
+class Rows:
+    """Some of a store's entries. It holds no handle, so a worker can be sent one."""
+
+    folder: Path
+    columns: Columns
+    shards: list[tuple[str, list[tuple[str, int]]]]  # name and places
+    shard: np.ndarray
+    row: np.ndarray
+    crcs: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Rows":
+        used, shard = np.unique(self.shard[index], return_inverse=True)
+        return Rows(
+            self.folder,
+            self.columns,
+            [self.shards[i] for i in used],
+            shard,
+            self.row[index],
+            self.crcs[index],
+        )
+
+    def crc(self, column: str) -> np.ndarray:
+        return self.crcs[:, list(self.columns).index(column)]
+
+    def read(self, column: str, index: np.ndarray) -> np.ndarray:
+        """A column's rows for an index of any shape. Each row is checked as it is read."""
+        number, (dtype, shape) = list(self.columns).index(column), self.columns[column]
+        flat = np.ravel(index)
+        out = np.zeros((len(flat), int(np.prod(shape))), dtype)
+        size = out.shape[1] * out.itemsize
+        order = np.argsort(self.shard[flat], kind="stable")
+        wanted = flat[order]
+        folder, current, descriptor, start = str(self.folder), -1, -1, 0
+        try:
+            for at, shard, row, crc in zip(
+                *(
+                    a.tolist()
+                    for a in (order, self.shard[wanted], self.row[wanted], self.crcs[wanted, number])
+                )
+            ):
+                if shard != current:
+                    current, (name, places) = shard, self.shards[shard]
+                    previous, descriptor = (
+                        descriptor,
+                        os.open(f"{folder}/{name}{places[number][0]}", os.O_RDONLY),
+                    )
+                    start = places[number][1]
+                    if previous >= 0:
+                        os.close(previous)
+                target = out[at].data
+                if os.preadv(descriptor, [target], start + row * size) != size or zlib.crc32(target) != crc:
+                    with suppress(OSError):  # a new time makes the next command verify it, and drop it
+                        os.utime(descriptor)
+                    raise SameviewError(f"{folder}/{name} is damaged. {_remedy(self.folder)}")
+        except FileNotFoundError as error:
+            raise SameviewError(f"{error.filename} is missing. {_remedy(self.folder)}") from None
+        finally:
+            if descriptor >= 0:
+                os.close(descriptor)
+        return out.reshape(*np.shape(index), *shape)
+
+
+class Store:
+    """The shards are the truth. The index only saves verifying those whose sizes and times are unchanged."""
+
+    def __init__(self, folder: Path, thorough: bool = False) -> None:
+        self.folder = folder
+        self.shards: dict[str, Shard] = {}
+        self.damaged: list[str] = []
+        known = self._read_index()
+        names = sorted(filter(NAME.fullmatch, os.listdir(folder))) if folder.is_dir() else []
+        self.missing = sorted(known.keys() - names)
+        self.changed = bool(self.missing)
+        for name in names:
+            shard = known.get(name)
+            if thorough or not shard or shard.signature != signature(folder / name):
+                shard, self.changed = verify_shard(folder / name), True
+            if shard:
+                self.shards[name] = shard
+            else:
+                self.damaged.append(name)
+        for fault, faulty in (("damaged", self.damaged), ("missing", self.missing)):
+            for name in faulty:
+                log.warning("%s is %s.", folder / name, fault)
+        if not self.missing:  # that record stays until a stage has seen it
+            with suppress(OSError):  # a read-only cache
+                self.save()
+
+    def _read_index(self) -> dict[str, Shard]:
+        about, arrays = read_arrays(self.folder / INDEX) or ({"shards": []}, {})
+        shards, start = {}, 0
+        for name, signed, places, rows in about["shards"]:
+            keys, crcs = (arrays[part][start : start + rows] for part in ("keys", "crcs"))
+            shards[name] = Shard(name, signed, about["columns"], places, keys, crcs)
+            start += rows
+        return shards
+
+    def save(self) -> None:
+        shards = list(self.shards.values())
+        if self.changed and shards:
+            listed = [(shard.name, shard.signature, shard.places, len(shard.keys)) for shard in shards]
+            keys, crcs = np.concatenate([s.keys for s in shards]), np.concatenate([s.crcs for s in shards])
+            write_arrays(
+                self.folder / INDEX, {"columns": shards[0].columns, "shards": listed}, keys=keys, crcs=crcs
+            )
+        elif self.changed:
+            remove(self.folder / INDEX)
+        self.changed = False
+
+    def add(self, shard: Shard) -> None:
+        self.shards[shard.name] = shard
+        self.changed = True
+
+    def discard(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.shards.pop(name, None)
+            self.changed = True
+        self.save()
+        for name in names:
+            remove(self.folder / name)
+
+    def _ordered(self) -> list[Shard]:
+        return [self.shards[name] for name in sorted(self.shards)]
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's place among all the rows, or -1. Of two rows with one key, always the same one."""
+        if not self.shards:
+            return np.full(len(keys), -1)
+        stored, wanted = (
+            as_strings(np.concatenate([shard.keys for shard in self._ordered()])),
+            as_strings(keys),
+        )
+        order = np.argsort(stored, kind="stable")
+        places = order[np.searchsorted(stored[order], wanted).clip(max=len(stored) - 1)]
+        return np.where(stored[places] == wanted, places, -1)
+
+    def rows(self, keys: np.ndarray) -> Rows:
+        places, shards = self.find(keys), self._ordered()
+        if absent := int((places < 0).sum()):
+            raise SameviewError(
+                f"{self.folder} lacks {absent:,} of {len(keys):,} entries. {_remedy(self.folder)}"
+            )
+        starts = np.cumsum([0, *(len(shard.keys) for shard in shards)])
+        shard = np.searchsorted(starts, places, side="right") - 1
+        crcs = np.concatenate([shard.crcs for shard in shards])[places]
+        listed = [(shard.name, shard.places) for shard in shards]
+        return Rows(self.folder, shards[0].columns, listed, shard, places - starts[shard], crcs)
