@@ -1,0 +1,1 @@
+"""The frozen networks. Only their definitions import torch, so a compiled run starts without it."""
