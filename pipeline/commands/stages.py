@@ -1,0 +1,167 @@
+"""The commands that build a cache and its report."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from pipeline.commands import options as o
+from pipeline.errors import SameviewError, log
+from pipeline.heads import HEADS
+
+if TYPE_CHECKING:
+    from pipeline.protocol.splits import Protocol
+
+app = Typer()
+Preset = StrEnum("Preset", ["paper", "aliked", "dense"])
+Format = StrEnum("Format", ["table", "markdown", "csv", "latex", "json", "html"])
+SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json", ".html": "html"}
+
+
+def _protocol(
+    train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None
+) -> "Protocol":
+    from pipeline.protocol.splits import Protocol
+
+    types = tuple(sorted(filter(None, map(str.strip, (easy_types or "").split(",")))))
+    return Protocol(train_pairs, types, seed or 0, folds or 1)
+
+
+@app.command()
+def extract(
+    data: o.Data,
+    preset: Annotated[
+        Preset | None, Option(case_sensitive=False, help="Default: the cache's last, or paper.")
+    ] = None,
+    size: Annotated[int | None, Option(min=1, help="The side of the square that the detector sees.")] = None,
+    points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
+    cache: o.CacheDir = o.CACHE,
+    weights: o.Weights = None,
+    device: o.Device = "auto",
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Store each image's keypoints and ResNet-50 features."""
+    from pipeline.stages.cache import Cache
+    from pipeline.stages.extract import extract
+    from pipeline.stages.tasks import Where
+
+    extract(data, Cache(cache), Where(weights, device, scheduler), preset and preset.value, size, points)
+
+
+@app.command()
+def pairs(
+    data: o.Data,
+    out: o.Out = None,
+    train_pairs: o.TrainPairs = None,
+    easy_types: o.EasyTypes = None,
+    seed: o.Seed = None,
+    cache: o.CacheDir = o.CACHE,
+) -> None:
+    """Write the protocol's pairs as CSV. Runs no network."""
+    from pipeline.reporting.tables import csv_text
+    from pipeline.stages.cache import Cache
+    from pipeline.stages.pairs import pair_rows
+
+    rows = pair_rows(data, _protocol(train_pairs, easy_types, seed, 1), Cache(cache))
+    o.emit(csv_text(["image0", "image1", "same", "kind", "split"], rows), out)
+
+
+@app.command()
+def match(
+    train_pairs: o.TrainPairs = None,
+    easy_types: o.EasyTypes = None,
+    seed: o.Seed = None,
+    folds: Annotated[
+        int | None, Option(min=1, max=50, metavar="K", help="Cross-validate by vehicle.")
+    ] = None,
+    pairs: Annotated[
+        Path | None, Option(metavar="FILE", help="Your own pairs, as `pairs` writes them.")
+    ] = None,
+    layers: Annotated[int | None, Option(min=1, help="LightGlue's layers. Default: the preset's.")] = None,
+    k: Annotated[
+        int | None, Option("--k", min=1, help="Descriptors to keep of each image. Default: 32.")
+    ] = None,
+    cache: o.CacheDir = o.CACHE,
+    weights: o.Weights = None,
+    device: o.Device = "auto",
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Draw pairs, and match those that the cache lacks. With no options, repeats the last ones."""
+    from pipeline.stages.cache import Cache
+    from pipeline.stages.match import MatchOptions, match
+    from pipeline.stages.tasks import Where
+
+    options = None
+    if any(given is not None for given in (train_pairs, easy_types, seed, folds, pairs, layers, k)):
+        protocol = _protocol(train_pairs, easy_types, seed, folds)
+        options = MatchOptions(protocol, str(pairs.absolute()) if pairs else None, layers, k)
+    match(Cache(cache), Where(weights, device, scheduler), options)
+
+
+@app.command()
+def train(
+    head: Annotated[str, Option(metavar="NAME", help=f"{', '.join(HEADS)}, external, or all.")] = "drnet",
+    option: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A head's option. Repeatable.")
+    ] = None,
+    epochs: Annotated[int | None, Option(min=1, help="For drnet and bot. Default: suits the pool.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write the model here.")] = None,
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="FILE", help="For external: embeddings (.npz) or pair scores (.csv)."),
+    ] = None,
+    name: o.RowName = None,
+    seed: o.Seed = None,
+    cache: o.CacheDir = o.CACHE,
+    device: o.Device = "auto",
+) -> None:
+    """Train a head from the cache, and print its rows."""
+    from pipeline.stages.cache import Cache
+    from pipeline.stages.report import report
+    from pipeline.stages.score import score_external
+    from pipeline.stages.train import train
+
+    opened, head = Cache(cache), head.lower()
+    if (head == "external") != bool(source) or (name and not source):
+        raise SameviewError("--head external needs --from FILE, and no other head takes --from or --name.")
+    if head in ("all", "external") and (out or option):
+        raise SameviewError(f"--head {head} takes neither --out nor --option. Leave them out.")
+    results = [score_external(opened, source, name)] if source else []
+    for each in [] if source else HEADS if head == "all" else [head]:
+        options = {
+            key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])
+        }
+        trained = train(opened, each, options, epochs, out, seed or 0, device)
+        log.info("Model: %s", trained.model)
+        results.append(trained.result)
+    o.emit(report(opened, results=results), None)
+
+
+@app.command()
+def score(
+    model: o.ModelFile, name: o.RowName = None, cache: o.CacheDir = o.CACHE, device: o.Device = "auto"
+) -> None:
+    """Add a model from another data set to this cache's report, with its threshold unchanged."""
+    from pipeline.stages.cache import Cache
+    from pipeline.stages.report import report
+    from pipeline.stages.score import score_model
+
+    opened = Cache(cache)
+    o.emit(report(opened, results=[score_model(opened, model, name, device)]), None)
+
+
+@app.command()
+def report(
+    form: Annotated[
+        Format | None,
+        Option("--format", case_sensitive=False, help="Default: by the suffix of --out, or table."),
+    ] = None,
+    out: o.Out = None,
+    cache: o.CacheDir = o.CACHE,
+) -> None:
+    """Print each trained head's accuracy on each split."""
+    from pipeline.stages.cache import Cache
+    from pipeline.stages.report import report
+
+    o.emit(report(Cache(cache), form or SUFFIXES.get(out.suffix.lower() if out else "", "table")), out)

@@ -1,0 +1,72 @@
+"""Heads: arrays in, scores out. A new head is one file here and one line in HEADS."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
+
+from pipeline.errors import SameviewError
+
+if TYPE_CHECKING:
+    from pipeline.heads.base import Head
+
+# name: (module.Class, the options that make this row differ from the class's defaults)
+HEADS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ratio": ("ratio.Ratio", {}),
+    "fusion": ("fusion.Fusion", {}),
+    "drnet": ("drnet.DRnet", {}),
+    "drnet-paper": ("drnet.DRnet", {"resnet": "raw"}),
+    "drnet-lg32": ("drnet.DRnet", {"resnet": "none"}),
+    "drnet-sp-lg32": ("drnet.DRnet", {"resnet": "none", "input": "sp-lg"}),
+    "drnet-sp32": ("drnet.DRnet", {"resnet": "none", "input": "sp"}),
+    "boost-ksvd": ("dictionaries.BoostKSVDHead", {}),
+    "boost-ksvd-joined": ("dictionaries.BoostKSVDHead", {"form": "joined"}),
+    "boost-ksvd-paper": ("dictionaries.BoostKSVDHead", {"form": "joined", "input": "image"}),
+    "ksvd": ("dictionaries.KSVDHead", {}),
+    "pcr": ("dictionaries.PCR", {}),
+    "nonmetric": ("dictionaries.Nonmetric", {}),
+    "bot": ("bot.BagOfTricks", {}),
+}
+
+
+def _parse(name: str, kind: Any, value: Any) -> Any:
+    choices = get_args(kind) if get_origin(kind) is Literal else ("true", "false") if kind is bool else ()
+    text = str(value).strip().lower()
+    try:
+        if choices and text in choices:
+            return text == "true" if kind is bool else text
+        if not choices and 0 <= kind(text) < 10**6:
+            return kind(text)
+    except ValueError:
+        pass
+    raise SameviewError(
+        f"The option {name} is {value!r}. Give {' or '.join(choices) or f'a non-negative {kind.__name__}'}."
+    )
+
+
+def make_head(name: str, options: Mapping[str, Any]) -> "Head":
+    """An untrained head. Its module is imported only now, so that no other pays for torch or scikit-learn."""
+    if name not in HEADS:
+        raise SameviewError(
+            f"There is no head {name!r} in this release. Choose from: {', '.join(HEADS)}, external."
+        )
+    where, fixed = HEADS[name]
+    module, _, title = where.rpartition(".")
+    head = getattr(importlib.import_module(f"{__name__}.{module}"), title)
+    kinds = get_type_hints(head.Options)
+    if unknown := options.keys() - kinds.keys():
+        raise SameviewError(
+            f"{name} has no option {', '.join(sorted(unknown))}. It has: {', '.join(kinds) or 'none'}."
+        )
+    return head(
+        head.Options(**fixed | {key: _parse(key, kinds[key], value) for key, value in options.items()})
+    )
+
+
+def row_name(name: str, head: "Head") -> str:
+    """The head's name, with each option that is not its default."""
+    usual = asdict(make_head(name, {}).options)
+    changed = (
+        f"{key}={str(value).lower()}" for key, value in asdict(head.options).items() if value != usual[key]
+    )
+    return ",".join([name, *changed])

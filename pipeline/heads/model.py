@@ -1,0 +1,69 @@
+"""A trained head with all that it needs to answer: its networks' identities, and its calibration."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import SameviewError
+from pipeline.heads import make_head
+from pipeline.heads.base import Head, Pairs
+from pipeline.heads.calibration import LIMIT, Calibration
+from pipeline.networks.features import Read
+from pipeline.networks.presets import Networks
+from pipeline.storage.model_file import read_model, write_model
+
+FEWEST_POINTS = 4
+LEAST_CONTRAST = 2.0  # grey levels of 255
+
+
+def featureless(features: Read, images: np.ndarray) -> np.ndarray:
+    """Images with nothing to compare. Two of them would look perfectly alike to any head."""
+    pixels = features("thumbnail", images)[..., ::2, ::2, 1]
+    return (pixels.std((-2, -1), dtype="f4") < LEAST_CONTRAST) | (
+        (features("scores", images) > 0).sum(-1) < FEWEST_POINTS
+    )
+
+
+@dataclass
+class Model:
+    name: str
+    head: Head
+    networks: Networks
+    calibration: Calibration
+    learned_from: np.ndarray  # the first 8 bytes of each training and validation image's key, as uint64
+
+    def log_odds(self, pairs: Pairs) -> np.ndarray:
+        def batch(some: Pairs) -> np.ndarray:
+            blank = featureless(some.features, some.images).any(1)
+            return np.where(blank, -LIMIT, self.calibration(self.head.score(some)))
+
+        return pairs.map(batch) if len(pairs) else np.empty(0)
+
+    def save(self, path: Path) -> None:
+        about = {
+            "head": self.name,
+            "options": asdict(self.head.options),
+            "networks": asdict(self.networks),
+            "calibration": asdict(self.calibration),
+        }
+        arrays = {f"head.{name}": array for name, array in self.head.arrays.items()}
+        write_model(path, about, arrays | {"learned_from": self.learned_from})
+
+    @classmethod
+    def load(cls, path: Path) -> "Model":
+        about, arrays = read_model(path)
+        try:
+            head, learned_from = make_head(about["head"], about["options"]), arrays.pop("learned_from")
+            head.arrays = {name.removeprefix("head."): array for name, array in arrays.items()}
+            return cls(
+                about["head"],
+                head,
+                Networks.parse(about["networks"]),
+                Calibration(**about["calibration"]),
+                learned_from,
+            )
+        except (KeyError, TypeError):
+            raise SameviewError(
+                f"{path} has settings that this release does not know. Upgrade sameview."
+            ) from None

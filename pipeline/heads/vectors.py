@@ -1,0 +1,22 @@
+"""Small vector operations that several heads use."""
+
+import numpy as np
+
+
+def unit(x: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1. A zero row stays zero."""
+    return x / np.maximum(np.sqrt(dot(x, x)), 1e-12)[..., None]
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i->...", a, b)
+
+
+def cosine(sides: np.ndarray) -> np.ndarray:
+    """(n, 2, ..., d) to (n, ...)."""
+    return dot(unit(sides[:, 0]), unit(sides[:, 1]))
+
+
+def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(..., n, d) and (..., m, d) to (..., n, m)."""
+    return np.maximum(dot(a, a)[..., None] + dot(b, b)[..., None, :] - 2 * a @ b.swapaxes(-1, -2), 0)

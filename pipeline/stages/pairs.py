@@ -1,0 +1,114 @@
+"""Choosing pairs: drawn by the protocol, kept from the last draw, or taken from the user's file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
+from pipeline.datasets.manifest import read_labelled_pairs
+from pipeline.datasets.records import Dataset
+from pipeline.errors import SameviewError, log, some
+from pipeline.networks.presets import Networks
+from pipeline.progress import progress
+from pipeline.protocol.pairs import KINDS, POSITIVE, draw_pairs, given_pairs
+from pipeline.protocol.splits import SPLITS, Protocol
+from pipeline.stages.cache import Cache, labels
+from pipeline.stages.survey import digests, report_left_out, require_images, survey
+from pipeline.storage.store import image_keys
+
+EDITED_SHARE = 0.1
+
+
+def describe(pairs: np.ndarray) -> str:
+    counts = np.bincount(pairs["split"], minlength=len(SPLITS))
+    return ", ".join(f"{name} {count:,}" for name, count in zip(SPLITS, counts) if count)
+
+
+def pair_rows(data: Path, protocol: Protocol, cache: Cache) -> Iterator[tuple[str, str, int, str, str]]:
+    """The pairs that `match` would draw, with no network. An image that has features needs no trial decoding."""
+    dataset = survey(data, cache.root)
+    doubtful = dataset.records
+    if "extract" in cache.state:
+        store = cache.store(Networks.parse(cache.state["extract"]["networks"]).backbone)
+        doubtful = [
+            doubtful[i] for i in np.flatnonzero(store.find(image_keys(r.digest for r in doubtful)) < 0)
+        ]
+    unreadable = {}
+    with progress("decode", len(doubtful), "image") as bar:
+        for record in doubtful:
+            try:
+                decode(record.path)
+            except Unreadable as error:
+                unreadable[record.path] = error.reason
+            bar.update()
+    report_left_out(unreadable)
+    records = require_images(dataset.without(unreadable)).records
+
+    def thumbnails(images: Sequence[int]) -> np.ndarray:
+        return np.stack([square(decode(records[image].path), THUMBNAIL) for image in images])
+
+    pairs = draw_pairs(records, protocol, thumbnails)
+    log.info("Pairs: %s.", describe(pairs))
+    columns = (pairs[name].tolist() for name in ("images", "kind", "split"))
+    return (
+        (records[a].path, records[b].path, int(kind == POSITIVE), KINDS[kind], SPLITS[split])
+        for (a, b), kind, split in zip(*columns)
+    )
+
+
+def last_draw(cache: Cache, dataset: Dataset) -> np.ndarray | None:
+    """The last match's pairs, if the labels are the same and few images were edited.
+
+    A fresh draw would follow an edited image's colours to other negatives, and match pairs that it is not in.
+    """
+    last = cache.state["match"]
+    pairs = cache.load_pairs(last["run"])
+    if pairs is None or last["content"] == cache.state["extract"]["content"]:
+        return pairs
+    before, now = cache.load_dataset(last["dataset"]), dataset.records
+    if not before or len(before.records) != len(now):
+        return None
+    by_digest, by_path = ({getattr(r, name): i for i, r in enumerate(now)} for name in ("digest", "path"))
+    moved = [by_digest.get(r.digest, by_path.get(r.path, -1)) for r in before.records]
+    edited = sum(r.digest not in by_digest for r in before.records)
+    if sorted(moved) != list(range(len(now))) or edited > max(1, EDITED_SHARE * len(now)):
+        return None
+    if any(labels(record) != labels(now[i]) for record, i in zip(before.records, moved)):
+        return None
+    pairs["images"] = np.array(moved)[pairs["images"]]
+    return pairs
+
+
+def image_numbers(paths: Sequence[str], dataset: Dataset, cache: Cache) -> dict[str, int]:
+    """Each path's place in the data set, by name or else by content. -1 if `extract` left it out."""
+    numbers = {record.path: i for i, record in enumerate(dataset.records)} | dict.fromkeys(
+        dataset.left_out, -1
+    )
+    if others := sorted(set(paths) - numbers.keys()):
+        by_digest = {record.digest: i for i, record in enumerate(dataset.records)}
+        numbers |= {
+            path: by_digest[key] for path, key in digests(others, cache.root)[0].items() if key in by_digest
+        }
+    return numbers
+
+
+def users_pairs(path: Path, dataset: Dataset, cache: Cache) -> np.ndarray:
+    listed = read_labelled_pairs(path)
+    numbers = image_numbers(
+        [image for pair in listed for image in (pair.image0, pair.image1)], dataset, cache
+    )
+    if strange := [
+        f"line {p.line}: {image}" for p in listed for image in (p.image0, p.image1) if image not in numbers
+    ]:
+        raise SameviewError(
+            f"{path} names images that are not in {dataset.source}. Extract a data set that has them.{some(strange)}"
+        )
+    usable = [pair for pair in listed if min(numbers[pair.image0], numbers[pair.image1]) >= 0]
+    if len(usable) < len(listed):
+        log.warning("Left out %d pairs whose images extract left out.", len(listed) - len(usable))
+    if not usable:
+        raise SameviewError(f"{path} has no usable pairs. Add rows under its header.")
+    return given_pairs(
+        usable, np.array([(numbers[p.image0], numbers[p.image1]) for p in usable]), dataset.records
+    )

@@ -1,0 +1,56 @@
+"""report: the scores that training left, as tables."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from PIL import Image
+
+from pipeline.datasets.images import decode, digest, read_bytes
+from pipeline.errors import SameviewError
+from pipeline.heads import HEADS
+from pipeline.protocol.pairs import TRAIN
+from pipeline.reporting import tables
+from pipeline.reporting.results import Evaluation, Result
+from pipeline.stages.cache import Cache, Run
+from pipeline.storage.files import read_arrays
+
+
+def saved_results(run: Run) -> list[Result]:
+    results = []
+    for path in run.folder.glob("[!.]*.scores.npz"):
+        if not (found := read_arrays(path)):
+            raise SameviewError(f"{path} is damaged. Train that head again, or delete the file.")
+        results.append(Result(found[0]["name"], found[0]["remark"], found[1].pop("log_odds"), found[1]))
+    if not results:
+        raise SameviewError(
+            "No head has been trained on the current pairs. Run `sameview train --head NAME` first."
+        )
+    order = {name: place for place, name in enumerate(HEADS)}
+    return sorted(results, key=lambda result: (order.get(result.name.split(",")[0], len(order)), result.name))
+
+
+def report(cache: Cache, form: str = "table", results: Sequence[Result] = ()) -> str:
+    """Of every head trained on the current pairs, unless some results are given."""
+    run = cache.run()
+    held = run.pairs[run.pairs["split"] != TRAIN]
+    vehicles = run.numbers("vehicle")[held["images"]]
+    evaluation = Evaluation(
+        run.dataset, run.networks.preset, held, vehicles, list(results) or saved_results(run)
+    )
+    if form != "html":
+        return tables.FORMATS[form](tables.rows(evaluation))
+
+    from pipeline.reporting.html import page
+
+    features = cache.stored(run.networks, [record.digest for record in run.dataset.records]).features
+
+    def picture(image: int) -> Image.Image:
+        """The file if it is still what was scored, and otherwise the cache's thumbnail."""
+        record = run.dataset.records[image]
+        with suppress(SameviewError):
+            if digest(data := read_bytes(record.path)) == record.digest:
+                return decode(data)
+        return Image.fromarray(features("thumbnail", np.array(image)))
+
+    return page(evaluation, picture)

@@ -1,0 +1,100 @@
+"""Gives each image its digest, reading only the files that changed since they were last seen."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.datasets.images import Unreadable, digest, read_bytes
+from pipeline.datasets.layouts import read_dataset
+from pipeline.datasets.records import Dataset, Record
+from pipeline.errors import SameviewError, log, some
+from pipeline.progress import progress
+from pipeline.storage.files import read_arrays, write_arrays
+from pipeline.storage.store import as_strings, image_keys
+
+MEMO = "sameview-digests.npz"
+MEMO_ENTRIES = 2_000_000
+SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
+
+
+def digests(paths: Sequence[str], cache: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """Each readable path's digest, and why each other one has none."""
+    empty = np.empty((0, 16), np.uint8)
+    memo = (read_arrays(cache / MEMO) or (None, {"stamps": empty, "digests": empty}))[1]
+    stamps, old, now = [], [], time.time_ns()
+    for path in paths:
+        try:
+            # No program can set ctime back, so an edit shows even if it keeps the size and mtime.
+            info = os.stat(path)
+            stamp = f"{path} {info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+            old.append(now - info.st_ctime_ns > SETTLED_NS)
+        except OSError:
+            stamp = path
+            old.append(False)
+        stamps.append(digest(os.fsencode(stamp)))
+    known = dict(zip(as_strings(memo["stamps"]).tolist(), range(len(memo["stamps"]))))
+    remembered = memo["digests"].tobytes().hex()
+
+    found, failed, new = {}, {}, {}
+    with progress("read", len(paths), "image") as bar:
+        for path, stamp, key, settled in zip(paths, stamps, as_strings(image_keys(stamps)).tolist(), old):
+            if (at := known.get(key)) is not None:
+                found[path] = remembered[32 * at : 32 * at + 32]
+            else:
+                try:
+                    found[path] = digest(read_bytes(path))
+                    if settled:
+                        new[stamp] = found[path]
+                except Unreadable as error:
+                    failed[path] = error.reason
+            bar.update()
+    if new and cache.is_dir():
+        added = {"stamps": image_keys(new), "digests": image_keys(new.values())}
+        with suppress(OSError):  # a read-only cache
+            write_arrays(
+                cache / MEMO, None, **{name: np.r_[memo[name], added[name]][-MEMO_ENTRIES:] for name in added}
+            )
+    return found, failed
+
+
+def report_left_out(reasons: dict[str, str]) -> None:
+    if reasons:
+        log.warning(
+            f"Left out {len(reasons):,} images:%s", some([f"{path}: {why}" for path, why in reasons.items()])
+        )
+
+
+def require_images(dataset: Dataset) -> Dataset:
+    if not dataset.records:
+        raise SameviewError(f"No image in {dataset.source} can be used. Check the files named above.")
+    return dataset
+
+
+def survey(data: Path, cache: Path) -> Dataset:
+    """A data set's distinct images in the order of their digests, so that no two splits can share one."""
+    dataset = read_dataset(data)
+    found, failed = digests([record.path for record in dataset.records], cache)
+    copies: dict[str, list[Record]] = defaultdict(list)
+    for record in dataset.records:
+        if record.path in found:
+            copies[found[record.path]].append(record)
+    records, repeats = [], 0
+    for key, same in sorted(copies.items()):
+        if len(same) == 1 or len({record.vehicle for record in same}) == 1:
+            records.append(Record(*min(same, key=lambda r: (r[1:7], r.path))[:8], key))
+            repeats += len(same) - 1
+            continue
+        for record in same:
+            other = next(other for other in same if other.vehicle != record.vehicle)
+            failed[record.path] = (
+                f"vehicle {record.vehicle}{record.origin and ', ' + record.origin}, but the same image as {other}"
+            )
+    dataset = Dataset(dataset.source, dataset.layout, records, dataset.left_out | failed)
+    log.info("Found %s.", dataset.summary() + (f"; {repeats:,} exact copies count once" if repeats else ""))
+    report_left_out(dataset.left_out)
+    return require_images(dataset)

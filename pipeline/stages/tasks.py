@@ -1,0 +1,159 @@
+"""Runs a stage's shards as Dask tasks, in this process or on the user's cluster, with a progress bar."""
+
+import math
+import queue
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from pipeline.errors import SameviewError, log
+from pipeline.networks import runtime
+from pipeline.networks.presets import Network
+from pipeline.networks.runtime import Engine
+from pipeline.progress import progress
+
+T = TypeVar("T")
+Tick = Callable[[int], object]
+Task = Callable[[Engine, Tick], T]
+
+LARGEST_SHARD = 2048
+CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where a stage finds weights and runs networks."""
+
+    weights: Path | None = None
+    device: str = "auto"
+    scheduler: str | None = None
+
+
+def size_text(size: float) -> str:
+    power = min(int(math.log(max(size, 1), 1024)), 4)
+    return f"{size / 1024**power:.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def announce(folder: Path, unit: str, total: int, todo: int, size: int) -> None:
+    log.info(f"{total:,} {unit}s: {total - todo:,} cached, {todo:,} to do, taking {size_text(size)} of disk.")
+    if size > (free := shutil.disk_usage(folder).free):
+        raise SameviewError(
+            f"{folder} has only {size_text(free)} free. Make room (`sameview prune`), or move --cache."
+        )
+
+
+def _shards(network: Network, items: int, workers: int, on_gpu: bool) -> list[np.ndarray]:
+    """Even shares that keep every worker busy, each under a minute's work for one slow core."""
+    if network.reads:
+        most = 256 * (256 / network.options["points"]) ** 1.5 if network.weights else LARGEST_SHARD
+    else:
+        most = 2**23 * (2 if network.name == "superpoint" else 1) / network.options.get("size", 256) ** 2
+    most = min(most * (16 if on_gpu else 1), LARGEST_SHARD)
+    return np.array_split(np.arange(items), min(items, workers * math.ceil(items / most / workers)))
+
+
+def run_tasks(
+    where: Where,
+    network: Network,
+    items: int,
+    make: Callable[[np.ndarray], Task[T]],
+    done: Callable[[T], None],
+) -> None:
+    """Splits the items among tasks. `make` gives the task for some item numbers, and `done` gets each result."""
+    name, unit = ("match", "pair") if network.reads else ("extract", "image")
+    with progress(name, items, unit) as bar:
+        if where.scheduler:
+            _on_cluster(where, partial(_shards, network, items), make, done, bar)
+        else:
+            engines = runtime.engines(where.weights, where.device, network, items)
+            shards = _shards(network, items, len(engines), engines[0].device != "cpu")
+            in_threads(engines, [partial(_made, make, shard) for shard in shards], done, bar)
+
+
+def _made(make: Callable[[np.ndarray], Task[T]], shard: np.ndarray, engine: Engine, tick: Tick) -> T:
+    return make(shard)(engine, tick)
+
+
+def in_threads(
+    engines: Sequence[Engine], tasks: Sequence[Task[T]], done: Callable[[T], None], bar: tqdm
+) -> None:
+    """Both runtimes release the GIL, so threads share one copy of each network and start at once."""
+    from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+    from dask.threaded import get
+
+    idle: queue.SimpleQueue[Engine] = queue.SimpleQueue()
+    for engine in engines:
+        idle.put(engine)
+    stop, lock = threading.Event(), threading.Lock()
+
+    def tick(count: int) -> None:
+        if stop.is_set():
+            raise CancelledError
+        with lock:
+            bar.update(count)
+
+    def run(task: Task[T]) -> None:
+        engine = idle.get()
+        try:
+            result = task(engine, tick)
+        finally:
+            idle.put(engine)
+        with lock:
+            done(result)
+
+    graph: dict[Any, Any] = {("shard", number): (partial(run, task),) for number, task in enumerate(tasks)}
+    with ThreadPoolExecutor(len(engines)) as pool:
+        try:
+            get(graph, list(graph), pool=pool)
+        finally:
+            stop.set()  # after Ctrl-C or a failure, the other tasks end at their next item
+
+
+def _quiet(count: int) -> None:
+    pass
+
+
+def _on_cluster(
+    where: Where,
+    split: Callable[[int, bool], list[np.ndarray]],
+    make: Callable[[np.ndarray], Task[T]],
+    done: Callable[[T], None],
+    bar: tqdm,
+) -> None:
+    from distributed import Client, KilledWorker, as_completed
+    from distributed.client import FutureCancelledError
+
+    try:
+        client = Client(where.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SameviewError(
+            f"No Dask scheduler answers at {where.scheduler} ({error}). Check --scheduler."
+        ) from None
+    with client:
+        if not client.nthreads():
+            log.info("Waiting for a worker to join %s.", where.scheduler)
+            client.wait_for_workers(1)
+        engine = Engine(where.weights, where.device)
+        try:
+            found = client.run(runtime.devices, where.device).values()
+            shards = split(sum(client.nthreads().values()), all(devices != ["cpu"] for devices in found))
+            sizes = {
+                client.submit(partial(make(shard), engine, _quiet), pure=False): len(shard)
+                for shard in shards
+            }
+            for future in as_completed(sizes, loop=client.loop):
+                done(future.result())
+                bar.update(sizes[future])
+        except (KilledWorker, FutureCancelledError, ModuleNotFoundError) as error:
+            raise SameviewError(
+                f"The cluster gave up ({error}). Check that its workers have sameview and enough memory, then run "
+                "the same command again: finished shards are kept."
+            ) from None
