@@ -1,0 +1,63 @@
+# make extract DATA=... [PRESET=...] [WEIGHTS=...]; make match; make train [HEAD=...]; make report
+# ARGS passes further options, as in: make match ARGS="--folds 5"
+PYTHON ?= python3
+HEAD ?= fusion
+# What pip installs as torch. Without an NVIDIA driver, a release that is tested here on a CPU.
+TORCH ?= $(if $(shell command -v nvidia-smi),torch,torch==2.13.0)
+
+BIN := .venv/bin
+RUN := $(BIN)/python cli.py
+quoted = '$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(1)))'
+option = $(if $(2),--$(1) $(call quoted,$(2)))
+IN_CACHE := $(call option,cache,$(CACHE))
+WITH_WEIGHTS := $(IN_CACHE) $(call option,weights,$(WEIGHTS))
+EXTRACT := $(RUN) extract $(call quoted,$(DATA)) $(call option,preset,$(PRESET)) $(WITH_WEIGHTS)
+
+.PHONY: help install demo test lint extract match train report all bench
+.NOTPARALLEL:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-8s %s\n", $$1, $$2 }'
+	@echo "Variables: DATA, PRESET, HEAD, CACHE, WEIGHTS, and ARGS for further options"
+
+install: .venv/installed ## Create .venv, with all that the other targets need
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip show --quiet torch 2>/dev/null || $(BIN)/python -m pip install --quiet $(TORCH)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+demo: install ## Run all four stages on a synthetic sample
+	@$(RUN) demo $(call option,preset,$(PRESET)) $(WITH_WEIGHTS) $(ARGS)
+
+test: install ## Run the tests
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install ## Run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+extract: install ## Store the features of DATA, a data set's folder or a manifest
+	$(if $(DATA),,$(error Name a data set: make extract DATA=FOLDER))
+	@$(EXTRACT) $(ARGS)
+
+match: install ## Draw pairs and match them
+	@$(RUN) match $(WITH_WEIGHTS) $(ARGS)
+
+train: install ## Train HEAD from the cache
+	@$(RUN) train $(call option,head,$(HEAD)) $(IN_CACHE) $(ARGS)
+
+report: install ## Print the accuracy table
+	@$(RUN) report $(IN_CACHE) $(ARGS)
+
+all: install ## Extract DATA if given, match (with ARGS), train every head, and write report.html
+	@$(if $(DATA),$(EXTRACT))
+	@$(RUN) match $(WITH_WEIGHTS) $(ARGS)
+	@$(RUN) train --head all $(IN_CACHE)
+	@$(RUN) report $(IN_CACHE) --out report.html
+	@echo "Wrote report.html" >&2
+
+bench: install ## Time every stage beside the stock way
+	@$(BIN)/python -m benchmarks $(call option,data,$(DATA)) $(call option,weights,$(WEIGHTS)) $(ARGS)
