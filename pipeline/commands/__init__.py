@@ -41,10 +41,6 @@ def main() -> None:
         sys.exit(f"sameview: {error}")
     except OSError as error:
         cause = f"{error.filename or 'output'}: {os.strerror(error.errno)}" if error.errno else str(error)
-        sys.exit(
-            f"sameview: {cause}. {ADVICE.get(error.errno or 0, 'Mend that, then run the same command again.')}"
-        )
+        sys.exit(f"sameview: {cause}. {ADVICE.get(error.errno or 0, 'Mend that, then run the same command again.')}")
     except MemoryError:
-        sys.exit(
-            "sameview: out of memory. Free some, then run the same command again: finished work is kept."
-        )
+        sys.exit("sameview: out of memory. Free some, then run the same command again: finished work is kept.")

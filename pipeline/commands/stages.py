@@ -19,9 +19,7 @@ Format = StrEnum("Format", ["table", "markdown", "csv", "latex", "json", "html"]
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json", ".html": "html"}
 
 
-def _protocol(
-    train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None
-) -> "Protocol":
+def _protocol(train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None) -> "Protocol":
     from pipeline.protocol.splits import Protocol
 
     types = tuple(sorted(filter(None, map(str.strip, (easy_types or "").split(",")))))
@@ -31,9 +29,7 @@ def _protocol(
 @app.command()
 def extract(
     data: o.Data,
-    preset: Annotated[
-        Preset | None, Option(case_sensitive=False, help="Default: the cache's last, or paper.")
-    ] = None,
+    preset: Annotated[Preset | None, Option(case_sensitive=False, help="Default: the cache's last, or paper.")] = None,
     size: Annotated[int | None, Option(min=1, help="The side of the square that the detector sees.")] = None,
     points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
     cache: o.CacheDir = o.CACHE,
@@ -63,6 +59,7 @@ def pairs(
     from pipeline.stages.cache import Cache
     from pipeline.stages.pairs import pair_rows
 
+    o.refuse_overwriting([out], [data, data / "manifest.csv"])
     rows = pair_rows(data, _protocol(train_pairs, easy_types, seed, 1), Cache(cache))
     o.emit(csv_text(["image0", "image1", "same", "kind", "split"], rows), out)
 
@@ -72,16 +69,10 @@ def match(
     train_pairs: o.TrainPairs = None,
     easy_types: o.EasyTypes = None,
     seed: o.Seed = None,
-    folds: Annotated[
-        int | None, Option(min=1, max=50, metavar="K", help="Cross-validate by vehicle.")
-    ] = None,
-    pairs: Annotated[
-        Path | None, Option(metavar="FILE", help="Your own pairs, as `pairs` writes them.")
-    ] = None,
+    folds: Annotated[int | None, Option(min=1, max=50, metavar="K", help="Cross-validate by vehicle.")] = None,
+    pairs: Annotated[Path | None, Option(metavar="FILE", help="Your own pairs, as `pairs` writes them.")] = None,
     layers: Annotated[int | None, Option(min=1, help="LightGlue's layers. Default: the preset's.")] = None,
-    k: Annotated[
-        int | None, Option("--k", min=1, help="Descriptors to keep of each image. Default: 32.")
-    ] = None,
+    k: Annotated[int | None, Option("--k", min=1, help="Descriptors to keep of each image. Default: 32.")] = None,
     cache: o.CacheDir = o.CACHE,
     weights: o.Weights = None,
     device: o.Device = "auto",
@@ -101,10 +92,8 @@ def match(
 
 @app.command()
 def train(
-    head: Annotated[str, Option(metavar="NAME", help=f"{', '.join(HEADS)}, external, or all.")] = "drnet",
-    option: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A head's option. Repeatable.")
-    ] = None,
+    head: Annotated[str, Option(metavar="NAME", help=f"{', '.join(HEADS)}, external, or all.")] = "fusion",
+    option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A head's option. Repeatable.")] = None,
     epochs: Annotated[int | None, Option(min=1, help="For drnet and bot. Default: suits the pool.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write the model here.")] = None,
     source: Annotated[
@@ -122,6 +111,7 @@ def train(
     from pipeline.stages.score import score_external
     from pipeline.stages.train import train
 
+    o.refuse_overwriting([out], [])
     opened, head = Cache(cache), head.lower()
     if (head == "external") != bool(source) or (name and not source):
         raise SameviewError("--head external needs --from FILE, and no other head takes --from or --name.")
@@ -129,9 +119,7 @@ def train(
         raise SameviewError(f"--head {head} takes neither --out nor --option. Leave them out.")
     results = [score_external(opened, source, name)] if source else []
     for each in [] if source else HEADS if head == "all" else [head]:
-        options = {
-            key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])
-        }
+        options = {key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])}
         trained = train(opened, each, options, epochs, out, seed or 0, device)
         log.info("Model: %s", trained.model)
         results.append(trained.result)
@@ -139,9 +127,7 @@ def train(
 
 
 @app.command()
-def score(
-    model: o.ModelFile, name: o.RowName = None, cache: o.CacheDir = o.CACHE, device: o.Device = "auto"
-) -> None:
+def score(model: o.ModelFile, name: o.RowName = None, cache: o.CacheDir = o.CACHE, device: o.Device = "auto") -> None:
     """Add a model from another data set to this cache's report, with its threshold unchanged."""
     from pipeline.stages.cache import Cache
     from pipeline.stages.report import report
@@ -165,3 +151,20 @@ def report(
     from pipeline.stages.report import report
 
     o.emit(report(Cache(cache), form or SUFFIXES.get(out.suffix.lower() if out else "", "table")), out)
+
+
+@app.command()
+def demo(
+    preset: Annotated[
+        Preset | None, Option(case_sensitive=False, help="Default: aliked, or dense if the hub refuses that.")
+    ] = None,
+    vehicles: Annotated[int, Option(min=15, max=9999, help="How many to draw.")] = 150,
+    cache: o.CacheDir = o.CACHE,
+    weights: o.Weights = None,
+    device: o.Device = "auto",
+) -> None:
+    """Run all four stages on a synthetic sample, in the folder `demo` of the cache."""
+    from pipeline.stages.demo import demo
+    from pipeline.stages.tasks import Where
+
+    o.emit(demo(cache / "demo", Where(weights, device), preset and preset.value, vehicles), None)

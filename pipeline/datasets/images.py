@@ -75,9 +75,7 @@ def _from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
-        raise Unreadable(
-            "the array", f"its shape is {array.shape}, not (height, width) or (height, width, 3)"
-        )
+        raise Unreadable("the array", f"its shape is {array.shape}, not (height, width) or (height, width, 3)")
     top = 65535 if array.dtype.kind == "u" and array.itemsize == 2 else 255
     if array.dtype.kind in "fb" and array.max() <= 1:
         top = 1

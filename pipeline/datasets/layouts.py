@@ -8,7 +8,7 @@ from pathlib import Path
 from lxml import etree
 
 from pipeline.datasets.images import image_files, is_junk
-from pipeline.datasets.manifest import VIEW_NAMES, label, read_manifest
+from pipeline.datasets.manifest import VIEW_NAMES, label, read_image_rows, read_manifest
 from pipeline.datasets.records import Dataset, Record
 from pipeline.datasets.tables import label_file, read_text
 from pipeline.errors import SameviewError, some
@@ -16,9 +16,7 @@ from pipeline.errors import SameviewError, some
 SYNTHETIC_MARK = "SYNTHETIC.txt"
 VERI_FOLDERS = ("image_train", "image_test", "image_query")
 VERI_NAME = re.compile(r"(\d+)_(c\d+)_\d+_\d+\.")
-VERI_TYPES = dict(
-    enumerate(["sedan", "suv", "van", "hatchback", "mpv", "pickup", "bus", "truck", "estate"], 1)
-)
+VERI_TYPES = dict(enumerate(["sedan", "suv", "van", "hatchback", "mpv", "pickup", "bus", "truck", "estate"], 1))
 VERI_COLORS = dict(
     enumerate(["yellow", "orange", "green", "gray", "red", "blue", "white", "golden", "brown", "black"], 1)
 )
@@ -96,10 +94,7 @@ def _veri_wild(root: Path) -> Dataset:
         elif labels:
             raise SameviewError(f"{where}: expected vehicle/image;camera;time;model;type;colour.")
     if not labels:  # the lists give cameras at least; their vehicle numbers are not the folders'
-        rows = (
-            line.split()
-            for _, line in _lines(*(p for p in sorted(lists.glob("*.txt")) if not is_junk(p.name)))
-        )
+        rows = (line.split() for _, line in _lines(*(p for p in sorted(lists.glob("*.txt")) if not is_junk(p.name))))
         labels = {_stem(cells[0]): (label(cells[2]),) for cells in rows if len(cells) == 3}
 
     def read(path: str) -> Record:
@@ -115,9 +110,7 @@ def _vehicle_id(root: Path) -> Dataset:
         if len(cells) == 2:
             first, vehicle = vehicles.setdefault(_stem(cells[0]), (where, cells[1]))
             if vehicle != cells[1]:
-                raise SameviewError(
-                    f"One image is listed under two vehicles. Remove one:\n  {first}\n  {where}"
-                )
+                raise SameviewError(f"One image is listed under two vehicles. Remove one:\n  {first}\n  {where}")
         elif vehicles:
             raise SameviewError(f"{where}: expected an image number and a vehicle.")
 
@@ -178,6 +171,21 @@ def _read_folder(root: Path) -> Dataset:
         entries = (entry for folder in level for entry in os.scandir(folder))
         level = [Path(e) for e in entries if e.is_dir() and not is_junk(e.name) and os.access(e, os.R_OK)]
     return _plain(root)
+
+
+def list_images(path: Path) -> list[str]:
+    """The image itself, or those of a folder or a manifest. None needs a label."""
+    if not path.exists():
+        raise SameviewError(f"{path} does not exist. Name an image, a folder or a manifest.")
+    if path.is_dir():
+        found = image_files(path)
+    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        found = list(dict.fromkeys(image.path for (image,) in read_image_rows(path, "path")))
+    else:
+        found = [os.path.abspath(path)]
+    if not found:
+        raise SameviewError(f"Found no images in {path}. Check the path.")
+    return found
 
 
 def read_dataset(data: Path) -> Dataset:

@@ -52,9 +52,7 @@ def read_manifest(path: Path) -> Dataset:
     for record in records:
         first = by_path.setdefault(record.path, record)
         if first.vehicle != record.vehicle:
-            raise SameviewError(
-                f"One image is listed under two vehicles. Remove one row:\n  {first}\n  {record}"
-            )
+            raise SameviewError(f"One image is listed under two vehicles. Remove one row:\n  {first}\n  {record}")
         by_spelling.setdefault(record.vehicle.casefold(), record.vehicle)
     twins = {
         f"{by_spelling[r.vehicle.casefold()]} and {r.vehicle}"
@@ -76,9 +74,7 @@ class Listed(NamedTuple):
 def read_image_rows(path: Path, *columns: str) -> list[tuple[Listed, ...]]:
     """The images in these columns, a tuple for each row."""
     find = ImagePaths(path)
-    rows = [
-        tuple(Listed(find(cell, line), cell) for cell in cells) for line, cells in read_table(path, columns)
-    ]
+    rows = [tuple(Listed(find(cell, line), cell) for cell in cells) for line, cells in read_table(path, columns)]
     find.check()
     return rows
 
@@ -101,9 +97,7 @@ def read_labelled_pairs(path: Path) -> list[LabelledPair]:
         allowed = ("positive",) if TRUTH[label(same)] else ("random", "difficult")
         kind = label(kind) or allowed[0]
         if kind not in allowed:
-            raise SameviewError(
-                f"{where}: 'kind' is {kind!r} where 'same' is {same}. Write {' or '.join(allowed)}."
-            )
+            raise SameviewError(f"{where}: 'kind' is {kind!r} where 'same' is {same}. Write {' or '.join(allowed)}.")
         pairs.append(LabelledPair(line, find(a, line), find(b, line), kind, _split(split, where)))
     find.check()
     return pairs

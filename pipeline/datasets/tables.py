@@ -29,9 +29,7 @@ def label_file(path: Path) -> Path:
     if not path.is_file():
         raise SameviewError(f"{path} is not a file. Check the path.")
     if path.stat().st_size > MAX_LABEL_BYTES:
-        raise SameviewError(
-            f"{path} is over the {MAX_LABEL_BYTES >> 20} MiB limit for label files. Split it."
-        )
+        raise SameviewError(f"{path} is over the {MAX_LABEL_BYTES >> 20} MiB limit for label files. Split it.")
     return path
 
 
@@ -65,9 +63,7 @@ def _header(path: Path, lines: io.StringIO, required: Sequence[str]) -> tuple[in
     raise SameviewError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
 
 
-def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[tuple[int, list[str]]]:
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number, and its required then optional cells. An absent optional cell is empty."""
     text = read_text(path)
     if text.count("\n") > MAX_ROWS + HEADER_WITHIN:
@@ -93,9 +89,7 @@ def read_table(
             cells += [""] * (len(header) + 1 - len(cells))
             values = [cells[i] for i in order]
             if not all(values[: len(required)]):
-                raise SameviewError(
-                    f"{path}, line {line}: '{wanted[values.index('')]}' is empty. Fill it in."
-                )
+                raise SameviewError(f"{path}, line {line}: '{wanted[values.index('')]}' is empty. Fill it in.")
             if any("\n" in value for value in cells):
                 _refuse_swallowed_rows(path, line, cells, separator, len(required))
             yield line, values

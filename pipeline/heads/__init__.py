@@ -47,26 +47,18 @@ def _parse(name: str, kind: Any, value: Any) -> Any:
 def make_head(name: str, options: Mapping[str, Any]) -> "Head":
     """An untrained head. Its module is imported only now, so that no other pays for torch or scikit-learn."""
     if name not in HEADS:
-        raise SameviewError(
-            f"There is no head {name!r} in this release. Choose from: {', '.join(HEADS)}, external."
-        )
+        raise SameviewError(f"There is no head {name!r} in this release. Choose from: {', '.join(HEADS)}, external.")
     where, fixed = HEADS[name]
     module, _, title = where.rpartition(".")
     head = getattr(importlib.import_module(f"{__name__}.{module}"), title)
     kinds = get_type_hints(head.Options)
     if unknown := options.keys() - kinds.keys():
-        raise SameviewError(
-            f"{name} has no option {', '.join(sorted(unknown))}. It has: {', '.join(kinds) or 'none'}."
-        )
-    return head(
-        head.Options(**fixed | {key: _parse(key, kinds[key], value) for key, value in options.items()})
-    )
+        raise SameviewError(f"{name} has no option {', '.join(sorted(unknown))}. It has: {', '.join(kinds) or 'none'}.")
+    return head(head.Options(**fixed | {key: _parse(key, kinds[key], value) for key, value in options.items()}))
 
 
 def row_name(name: str, head: "Head") -> str:
     """The head's name, with each option that is not its default."""
     usual = asdict(make_head(name, {}).options)
-    changed = (
-        f"{key}={str(value).lower()}" for key, value in asdict(head.options).items() if value != usual[key]
-    )
+    changed = (f"{key}={str(value).lower()}" for key, value in asdict(head.options).items() if value != usual[key])
     return ",".join([name, *changed])

@@ -23,11 +23,7 @@ def sample(maps: np.ndarray, at: np.ndarray) -> np.ndarray:
     at = ((at + 1) * (side / 2) - 0.5).clip(0, side - 1.001)
     corner = at.astype(np.intp)
     right, down = np.split((at - corner).astype("f4"), 2, -1)
-    index = (
-        np.arange(np.prod(lead, dtype=int)).reshape(*lead, 1) * side**2
-        + corner[..., 1] * side
-        + corner[..., 0]
-    )
+    index = np.arange(np.prod(lead, dtype=int)).reshape(*lead, 1) * side**2 + corner[..., 1] * side + corner[..., 0]
     a, b, c, d = (maps.reshape(-1, channels).take(index + step, 0) for step in (0, 1, side, side + 1))
     top = a + (b - a) * right
     return top + (c + (d - c) * right - top) * down
@@ -61,10 +57,6 @@ class Alignment:
         # A Gaussian is a product of one along x and one along y, which makes the sum over matches a matrix product.
         along = np.exp(-((grid[:side, 0, None, None] - self.points[:, :, None]) ** 2) / (2 * REACH**2))
         values = (homogeneous(self.residuals) * self.weights[..., None]).swapaxes(2, 3)
-        summed = (along[:, :, None, ..., 1] * values[:, :, :, None]) @ along[:, :, None, ..., 0].swapaxes(
-            3, 4
-        )
+        summed = (along[:, :, None, ..., 1] * values[:, :, :, None]) @ along[:, :, None, ..., 0].swapaxes(3, 4)
         summed = summed.reshape(*summed.shape[:3], -1).swapaxes(2, 3)
-        return grid + homogeneous(grid) @ self.motion + summed[..., :2] / (summed[..., 2:] + 0.1), summed[
-            ..., 2
-        ]
+        return grid + homogeneous(grid) @ self.motion + summed[..., :2] / (summed[..., 2:] + 0.1), summed[..., 2]

@@ -21,9 +21,7 @@ def _soft_threshold(x: np.ndarray, by: float) -> np.ndarray:
     return x - x.clip(-by, by)
 
 
-def _descend(
-    codes: np.ndarray, projections: np.ndarray, gram: np.ndarray, alpha: float, steps: int
-) -> np.ndarray:
+def _descend(codes: np.ndarray, projections: np.ndarray, gram: np.ndarray, alpha: float, steps: int) -> np.ndarray:
     """Accelerated soft thresholding on eq. 8. For orthogonal atoms, its first step is eq. 10's code."""
     rate = 1 / max(float(np.linalg.eigvalsh(gram)[-1]), 1)
     ahead = codes
@@ -156,11 +154,7 @@ class BoostKSVD(KSVD):
         atoms, codes, path = x[:0], x[:, :0], []
         for size in range(1, self.n_components + 1):
             residuals = x - codes @ atoms
-            seed = (
-                particle_seed(residuals, random)
-                if self.seeding == "particles"
-                else exhaustive_seed(residuals)
-            )
+            seed = particle_seed(residuals, random) if self.seeding == "particles" else exhaustive_seed(residuals)
             atoms, codes = np.r_[atoms, unit(residuals[None, seed])], np.pad(codes, ((0, 0), (0, 1)))
             codes = self._settle(
                 x,

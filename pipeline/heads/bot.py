@@ -33,10 +33,7 @@ class BagOfTricks(Head):
         steps = -(-len(groups) // VEHICLES)
 
         def batches(rng: np.random.Generator) -> list[np.ndarray]:
-            chosen = [
-                (np.resize(rng.permutation(groups[v]), EACH), [v] * EACH)
-                for v in rng.permutation(len(groups))
-            ]
+            chosen = [(np.resize(rng.permutation(groups[v]), EACH), [v] * EACH) for v in rng.permutation(len(groups))]
             return np.array_split(np.array(chosen), steps)
 
         def loss(pooled: Tensor, identity: Tensor) -> Tensor:

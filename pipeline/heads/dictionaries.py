@@ -16,9 +16,7 @@ class KSVDHead(CodeHead):
     class Options(CodeOptions):
         alpha: float = 0.02
 
-    def learn(
-        self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int
-    ) -> list[np.ndarray]:
+    def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
         learners = (KSVD(size, alpha=self.options.alpha, random_state=seed) for size in sizes)
         return [np.stack([learner.fit(x).components_ for x in views]) for learner in learners]
 
@@ -33,12 +31,8 @@ class BoostKSVDHead(KSVDHead):
 
     sized_by_ratio = True
 
-    def learn(
-        self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int
-    ) -> list[np.ndarray]:
-        learner = BoostKSVD(
-            max(sizes), alpha=self.options.alpha, seeding=self.options.seeding, random_state=seed
-        )
+    def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
+        learner = BoostKSVD(max(sizes), alpha=self.options.alpha, seeding=self.options.seeding, random_state=seed)
         paths = [learner.fit(x).path_ for x in views]
         return [np.stack([path[size - 1] for path in paths]) for size in sizes]
 
@@ -46,9 +40,7 @@ class BoostKSVDHead(KSVDHead):
 class PCR(CodeHead):
     """Principal components."""
 
-    def learn(
-        self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int
-    ) -> list[np.ndarray]:
+    def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
         atoms = np.zeros((len(views), max(sizes), views[0].shape[1]), "f4")
         for x, own in zip(views, atoms):
             components = randomized_svd(x, max(sizes), random_state=seed)[2]
@@ -62,9 +54,7 @@ class PCR(CodeHead):
 class Nonmetric(CodeHead):
     """Distances to representative positive pairs, by a fractional norm, which breaks the triangle inequality."""
 
-    def learn(
-        self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int
-    ) -> list[np.ndarray]:
+    def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
         joined = positives.reshape(len(positives), -1)
         chosen = positives[kmeans_plusplus(joined, min(max(sizes), len(joined)), random_state=seed)[1]]
         # The first view is compared with each pair's first image, and every other view with its second.

@@ -15,12 +15,7 @@ def read_embeddings(path: Path) -> tuple[list[str], np.ndarray]:
     try:
         with path.open("rb") as file, np.load(file) as members:
             names, embeddings = members["paths"], members["embeddings"].astype("f4", copy=False)
-        usable = (
-            names.ndim == 1
-            and embeddings.ndim == 2
-            and len(names) == len(embeddings)
-            and names.dtype.kind in "SU"
-        )
+        usable = names.ndim == 1 and embeddings.ndim == 2 and len(names) == len(embeddings) and names.dtype.kind in "SU"
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         usable = False
     if not usable or not np.isfinite(embeddings).all():

@@ -64,6 +64,4 @@ class Model:
                 learned_from,
             )
         except (KeyError, TypeError):
-            raise SameviewError(
-                f"{path} has settings that this release does not know. Upgrade sameview."
-            ) from None
+            raise SameviewError(f"{path} has settings that this release does not know. Upgrade sameview.") from None

@@ -34,14 +34,10 @@ class Schedule:
 
     def rate(self, step: int) -> float:
         share = (step + 1) / (self.epochs * self.steps + 1)
-        return LEARNING_RATE * min(
-            share / WARM_UP, (1 + math.cos(math.pi * (share - WARM_UP) / (1 - WARM_UP))) / 2
-        )
+        return LEARNING_RATE * min(share / WARM_UP, (1 + math.cos(math.pi * (share - WARM_UP) / (1 - WARM_UP))) / 2)
 
 
-def _read_ahead(
-    load: Callable[[Any], Sequence[np.ndarray]], batches: Iterable[Any]
-) -> Iterator[Sequence[np.ndarray]]:
+def _read_ahead(load: Callable[[Any], Sequence[np.ndarray]], batches: Iterable[Any]) -> Iterator[Sequence[np.ndarray]]:
     with ThreadPoolExecutor(2) as pool:
         waiting: deque[Future] = deque()
         for batch in batches:
@@ -103,8 +99,6 @@ def train(
                     write_arrays(job.checkpoint, record | {"steps": sing.steps}, **arrays)
                     saved = time.monotonic()
     if math.isinf(record["loss"]):
-        raise SameviewError(
-            "Training gave no finite validation loss. Run `sameview check`, or try another --seed."
-        )
+        raise SameviewError("Training gave no finite validation loss. Run `sameview check`, or try another --seed.")
     torch._foreach_copy_(current, best)
     net.eval()

@@ -40,8 +40,7 @@ class Aliked(ALIKED):
         x4 = self.block4(self.pool4(x3))
         convs = (self.conv1, self.conv2, self.conv3, self.conv4)
         levels = [
-            F.selu(F.linear(x.permute(0, 2, 3, 1), conv.weight.flatten(1)))
-            for conv, x in zip(convs, (x1, x2, x3, x4))
+            F.selu(F.linear(x.permute(0, 2, 3, 1), conv.weight.flatten(1))) for conv, x in zip(convs, (x1, x2, x3, x4))
         ]
 
         # The score head starts with a 1×1 convolution, which commutes with upsampling.

@@ -49,9 +49,7 @@ def _authors_layout(state: dict[str, Tensor]) -> dict[str, Tensor]:
         q, k = renamed.pop(key), renamed.pop(key.replace("q_proj", "k_proj"))
         if "self_attention" in key:
             v = renamed.pop(key.replace("q_proj", "v_proj"))
-            renamed[key.replace("self_attention.q_proj", "self_attn.Wqkv")] = torch.stack(
-                [q, k, v], 1
-            ).flatten(0, 1)
+            renamed[key.replace("self_attention.q_proj", "self_attn.Wqkv")] = torch.stack([q, k, v], 1).flatten(0, 1)
         elif torch.equal(q, k):
             renamed[key.replace("cross_attention.q_proj", "cross_attn.to_qk")] = q
         else:  # LightGlue shares the two, so this is left for the strict check to refuse
@@ -63,24 +61,16 @@ def load_weights(name: str, path: Path, points: int = 0) -> tuple[nn.Module, str
     """The module that owns this file's tensors, loaded, and their fingerprint."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            read = (
-                load_file(path)
-                if path.suffix == ".safetensors"
-                else torch.load(path, "cpu", weights_only=True)
-            )
+            read = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         state = _authors_layout(read)
     except Exception:  # a damaged archive or a foreign pickle can fail in any way
-        raise SameviewError(
-            f"{path} is damaged, or is not a plain file of weights. Download it again."
-        ) from None
+        raise SameviewError(f"{path} is damaged, or is not a plain file of weights. Download it again.") from None
 
     module: nn.Module
     if name.startswith("lightglue_"):
         module = stock_lightglue(DIMENSIONS[name.removeprefix("lightglue_")])
     else:
-        module = (
-            ResNet50() if name == "resnet" else SuperPoint(points) if name == "superpoint" else Aliked(points)
-        )
+        module = ResNet50() if name == "resnet" else SuperPoint(points) if name == "superpoint" else Aliked(points)
     own = module.state_dict()
     wanted = {key: tensor.shape for key, tensor in own.items() if not UNUSED.fullmatch(key)}
     faults = [f"{key} is missing" for key in wanted if key not in state]
@@ -97,9 +87,7 @@ def build(network: Network, folder: Path | None) -> nn.Module:
     if not network.weights:
         return NearestNeighbours(network.options["k"])
     weights.require(network, folder)
-    module, _ = load_weights(
-        network.name, weights.locate(network.name, folder), network.options.get("points", 0)
-    )
+    module, _ = load_weights(network.name, weights.locate(network.name, folder), network.options.get("points", 0))
     if network.name.startswith("lightglue_"):
         module = Glue(module, network.options["layers"], network.options["k"])  # type: ignore[arg-type]
     return module.eval().requires_grad_(False)

@@ -71,9 +71,7 @@ class _Block(nn.Module):
         self.ffn = nn.Sequential(first, *ffn[1:])
 
     def project(self, x: Tensor) -> list[Tensor]:
-        return [
-            p(x).view(-1, int(x.shape[1]), HEADS, WIDTH // HEADS).transpose(1, 2) for p in self.projections
-        ]
+        return [p(x).view(-1, int(x.shape[1]), HEADS, WIDTH // HEADS).transpose(1, 2) for p in self.projections]
 
     def forward(self, x: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         message = F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)

@@ -55,9 +55,7 @@ class Networks:
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Networks":
-        parts = {
-            name: fields[name] and Network(**fields[name]) for name in ("backbone", "detector", "matcher")
-        }
+        parts = {name: fields[name] and Network(**fields[name]) for name in ("backbone", "detector", "matcher")}
         return cls(fields["preset"], **parts)
 
     @property

@@ -13,9 +13,7 @@ class _Bottleneck(nn.Module):
         self.conv3, self.bn3 = nn.Conv2d(width, 4 * width, 1, bias=False), nn.BatchNorm2d(4 * width)
         self.downsample = nn.Sequential()
         if given != 4 * width:
-            self.downsample.extend(
-                [nn.Conv2d(given, 4 * width, 1, stride, bias=False), nn.BatchNorm2d(4 * width)]
-            )
+            self.downsample.extend([nn.Conv2d(given, 4 * width, 1, stride, bias=False), nn.BatchNorm2d(4 * width)])
 
     def forward(self, x: Tensor) -> Tensor:
         y = F.relu(self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x))))))

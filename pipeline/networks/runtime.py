@@ -30,15 +30,11 @@ def devices(asked: str) -> list[str]:
     """The devices that `auto`, `cpu`, `cuda` or `cuda:N` stands for. Without a driver, torch is not imported."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", asked):
         raise SameviewError(f"--device is {asked!r}. Give auto, cpu, cuda or cuda:N.")
-    if asked == "cpu" or (
-        asked == "auto" and not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl"))
-    ):
+    if asked == "cpu" or (asked == "auto" and not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl"))):
         return ["cpu"]
     import torch
 
-    present = [
-        f"cuda:{number}" for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    ]
+    present = [f"cuda:{number}" for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     found = [device for device in present if asked in ("auto", "cuda", device)]
     if not found and asked != "auto":
         raise SameviewError(f"torch finds no device {asked}. Leave out --device, or give cpu.")
@@ -90,9 +86,7 @@ class Eager:
                     torch.inference_mode(),
                     torch.autocast(self.device.split(":")[0], torch.float16, self.half),
                 ):
-                    outputs = self.module(
-                        *(torch.tensor(x[start : start + size], device=self.device) for x in inputs)
-                    )
+                    outputs = self.module(*(torch.tensor(x[start : start + size], device=self.device) for x in inputs))
                     done.append([output.cpu().numpy() for output in outputs])
                 start += size
             except torch.OutOfMemoryError:
@@ -131,9 +125,7 @@ def _graph(network: Network, folder: Path | None, example: Sequence[np.ndarray])
     try:
         write_bytes(home() / f"{stem}-{zlib.crc32(graph):08x}.onnx", graph)
     except OSError as error:
-        log.warning(
-            "Cannot keep it in %s (%s). Set XDG_CACHE_HOME to a folder with room.", home(), error.strerror
-        )
+        log.warning("Cannot keep it in %s (%s). Set XDG_CACHE_HOME to a folder with room.", home(), error.strerror)
     return graph
 
 

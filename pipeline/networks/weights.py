@@ -46,9 +46,7 @@ def locate(name: str, folder: Path | None) -> Path:
     source = SOURCES[name]
     if folder:
         if not folder.is_dir():
-            raise SameviewError(
-                f"The weights folder {folder} does not exist. Name the right one with --weights."
-            )
+            raise SameviewError(f"The weights folder {folder} does not exist. Name the right one with --weights.")
         snapshot = f"{source.repository.split('/')[1]}/{source.file}"
         for path in (folder / n for n in (f"{source.stem}.pth", f"{source.stem}.safetensors", snapshot)):
             if path.is_file():
@@ -85,9 +83,7 @@ def identify(name: str, folder: Path | None) -> str:
 
     found = load_weights(name, path)[1]
     if name == "superpoint":
-        log.warning(
-            "SuperPoint's weights are licensed for non-commercial research only; aliked's are permissive."
-        )
+        log.warning("SuperPoint's weights are licensed for non-commercial research only; aliked's are permissive.")
     with suppress(OSError):
         write_bytes(note, json.dumps(found).encode())
     return found

@@ -85,13 +85,9 @@ class _Sampler:
         if key[:3] not in self.colours:
             self.colours[key[:3]] = self.draw.histograms([images[0] for images in pool])
         distance = -self.colours[key[:3]] @ self.draw.histograms([keep])[0]
-        nearest = np.flatnonzero(
-            distance <= np.partition(distance, last := min(NEAREST, len(pool) - 1))[last]
-        )
+        nearest = np.flatnonzero(distance <= np.partition(distance, last := min(NEAREST, len(pool) - 1))[last])
         ranked = (pool[i] for i in nearest[np.argsort(distance[nearest], kind="stable")])
-        others = (
-            images for images in ranked if self.records[images[0]].vehicle != self.records[keep].vehicle
-        )
+        others = (images for images in ranked if self.records[images[0]].vehicle != self.records[keep].vehicle)
         return list(islice(others, NEAREST))
 
     def _negative(self, pair: tuple[int, int], kind: int, rng: random.Random) -> tuple[int, int, int] | None:
@@ -111,9 +107,7 @@ class _Sampler:
                     fits = self.records[other].vehicle != vehicle and one_camera == (cameras[0] == cameras[1])
                     if fits and found not in self.seen:
                         self.seen.add(found)
-                        return *(
-                            (keep, other) if keep == pair[0] else (other, keep)
-                        ), kind if depth == 4 else RANDOM
+                        return *((keep, other) if keep == pair[0] else (other, keep)), kind if depth == 4 else RANDOM
         return None
 
     def pairs(self, repeat: bool) -> Iterator[tuple[int, int, int]]:

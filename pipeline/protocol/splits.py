@@ -59,16 +59,12 @@ def _given_splits(records: Sequence[Record]) -> dict[str, str]:
     return {vehicle: record.split for vehicle, record in first.items()}
 
 
-def split_vehicles(
-    records: Sequence[Record], paired: set[str], protocol: Protocol
-) -> list[dict[str, list[str]]]:
+def split_vehicles(records: Sequence[Record], paired: set[str], protocol: Protocol) -> list[dict[str, list[str]]]:
     """For each fold, each split's vehicles. `paired` are those that can give a test's positive pair."""
     types, given = majority(records, "type"), _given_splits(records)
     easy_types = _easy_types(set(types.values()), protocol.easy_types)
     # Ordered by hash, so that adding a vehicle moves few others.
-    order = sorted(
-        types, key=lambda v: hashlib.sha256(f"{protocol.seed} {v}".encode(errors="replace")).digest()
-    )
+    order = sorted(types, key=lambda v: hashlib.sha256(f"{protocol.seed} {v}".encode(errors="replace")).digest())
     groups = defaultdict(list)
     for vehicle in order:
         if given.get(vehicle) == "hard" or types[vehicle] not in easy_types | {""}:
@@ -78,9 +74,7 @@ def split_vehicles(
         else:
             groups[given.get(vehicle, "train") if protocol.folds == 1 else "train"].append(vehicle)
     if groups["unknown"]:
-        log.warning(
-            "%d vehicles of unknown type are neither easy nor hard, and are left out.", len(groups["unknown"])
-        )
+        log.warning("%d vehicles of unknown type are neither easy nor hard, and are left out.", len(groups["unknown"]))
     if given and protocol.folds > 1:
         log.warning("--folds replaces the manifest's train, val and test splits.")
 

@@ -21,9 +21,7 @@ def roc(log_odds: np.ndarray, same: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def calibration_error(log_odds: np.ndarray, same: np.ndarray) -> float:
     """The gap between probability and outcome in ten equal bins, weighted by their pairs."""
     probability = sigmoid(log_odds)
-    return float(
-        np.abs(np.bincount((probability * 10).astype(int).clip(max=9), probability - same)).sum() / len(same)
-    )
+    return float(np.abs(np.bincount((probability * 10).astype(int).clip(max=9), probability - same)).sum() / len(same))
 
 
 def intervals(correct: np.ndarray, vehicles: np.ndarray) -> np.ndarray:

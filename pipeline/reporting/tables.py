@@ -56,9 +56,7 @@ def rows(evaluation: Evaluation) -> list[Row]:
         correct = np.array([(result.log_odds[chosen] > 0) == evaluation.same[chosen] for result in results])
         limits = metrics.intervals(correct, evaluation.vehicles[chosen])
         for own, result, right, (low, high) in zip(found, results, correct, limits.tolist()):
-            paper = dict(zip(("easy", "hard"), PAPER.get(dataset.layout, {}).get(result.name, ()))).get(
-                SPLITS[split]
-            )
+            paper = dict(zip(("easy", "hard"), PAPER.get(dataset.layout, {}).get(result.name, ()))).get(SPLITS[split])
             own.append(
                 {
                     "head": result.name,
@@ -83,8 +81,7 @@ def rows(evaluation: Evaluation) -> list[Row]:
 def notes(table: Sequence[Row]) -> list[str]:
     row = table[0]
     lines = [
-        row["synthetic"]
-        and "SYNTHETIC data: this shows that the pipeline runs, and says nothing of real accuracy.",
+        row["synthetic"] and "SYNTHETIC data: this shows that the pipeline runs, and says nothing of real accuracy.",
         "Figures are percentages, and blank where too few pairs support them. Thresholds come from val.",
         row["folds"] > 1 and f"Cross-validated by vehicle, in {row['folds']} folds.",
         not row["views_filtered"] and "There are no view labels, so views were not filtered.",
@@ -103,9 +100,7 @@ def cells(table: Sequence[Row]) -> list[list[str]]:
     def percent(value: float | None) -> str:
         return "" if value is None else f"{100 * value:.1f}"
 
-    return [
-        ["head", "split", "preset", "pairs", "accuracy", "95% interval", *(TITLES[key] for key in shown)]
-    ] + [
+    return [["head", "split", "preset", "pairs", "accuracy", "95% interval", *(TITLES[key] for key in shown)]] + [
         [
             *(row[key] for key in ("head", "split", "preset")),
             str(row["pairs"]),
@@ -121,9 +116,7 @@ def csv_text(header: Sequence[str], lines: Iterable[Iterable[Any]], guard: str =
     """Text that a spreadsheet would run gets `guard` before it. For paths, "./" does that and keeps them right."""
     writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
     writer.writerow(header)
-    writer.writerows(
-        [guard + c if isinstance(c, str) and c.startswith(FORMULA) else c for c in line] for line in lines
-    )
+    writer.writerows([guard + c if isinstance(c, str) and c.startswith(FORMULA) else c for c in line] for line in lines)
     return buffer.getvalue()
 
 
@@ -131,9 +124,7 @@ def plain(table: Sequence[Row]) -> str:
     grid = cells(table)
     widths = [max(map(len, column)) for column in zip(*grid)]
     lines = (
-        "  ".join(
-            c.ljust(w) if i < TEXT_COLUMNS else c.rjust(w) for i, (c, w) in enumerate(zip(line, widths))
-        ).rstrip()
+        "  ".join(c.ljust(w) if i < TEXT_COLUMNS else c.rjust(w) for i, (c, w) in enumerate(zip(line, widths))).rstrip()
         for line in grid
     )
     return "\n".join([*lines, "", *notes(table), ""])
@@ -158,9 +149,7 @@ def latex(table: Sequence[Row]) -> str:
         ">": "greater",
         "|": "bar",
     }
-    escapes = str.maketrans(
-        {c: rf"\text{word}{{}}" for c, word in words.items()} | {c: "\\" + c for c in "&%$#_{}"}
-    )
+    escapes = str.maketrans({c: rf"\text{word}{{}}" for c, word in words.items()} | {c: "\\" + c for c in "&%$#_{}"})
     header, *body = (" & ".join(cell.translate(escapes) for cell in line) + r" \\" for line in cells(table))
     columns = ("l" * TEXT_COLUMNS).ljust(len(cells(table)[0]), "r")
     lines = [

@@ -100,9 +100,7 @@ class Cache:
                 return saved["state"]
         except (ValueError, KeyError, TypeError):
             pass
-        raise SameviewError(
-            f"{path} is damaged. Delete it, then run extract and match again: they reuse every shard."
-        )
+        raise SameviewError(f"{path} is damaged. Delete it, then run extract and match again: they reuse every shard.")
 
     def remember(self, **state: Any) -> None:
         self.state |= state
@@ -168,20 +166,20 @@ class Cache:
     def extracted(self) -> tuple[Dataset, Networks]:
         state = self.recall("extract")
         if not (dataset := self.load_dataset(state["dataset"])):
-            raise SameviewError(
-                f"{self.dataset_path(state['dataset'])} is damaged or missing. Run extract again."
-            )
+            raise SameviewError(f"{self.dataset_path(state['dataset'])} is damaged or missing. Run extract again.")
         return dataset, Networks.parse(state["networks"])
 
     def run_folder(self, name: str) -> Path:
         return self.root / "runs" / name
 
-    def save_run(self, networks: Networks, pairs: np.ndarray, options: dict[str, Any]) -> None:
+    def save_run(self, networks: Networks, pairs: np.ndarray, options: dict[str, Any], summary: str) -> None:
         extract = self.recall("extract")
         name = fingerprint(extract["content"], asdict(networks), pairs)
         write_arrays(self.run_folder(name) / "pairs.npz", asdict(networks), pairs=pairs)
         drawn_on = {key: extract[key] for key in ("dataset", "content", "source")}
-        self.remember(match={"run": name, "networks": asdict(networks), "options": options, **drawn_on})
+        self.remember(
+            match={"run": name, "networks": asdict(networks), "options": options, "summary": summary, **drawn_on}
+        )
 
     def load_pairs(self, name: str) -> np.ndarray | None:
         found = read_arrays(self.run_folder(name) / "pairs.npz")
@@ -192,16 +190,13 @@ class Cache:
         extract, match = self.recall("extract"), self.state.get("match")
         return bool(
             match
-            and (match["content"], match["networks"] | {"matcher": None})
-            == (extract["content"], extract["networks"])
+            and (match["content"], match["networks"] | {"matcher": None}) == (extract["content"], extract["networks"])
         )
 
     def run(self) -> Run:
         state = self.recall("match")
         if not self.is_matched():
-            raise SameviewError(
-                "The images or networks changed after the last match. Run `sameview match` again."
-            )
+            raise SameviewError("The images or networks changed after the last match. Run `sameview match` again.")
         folder, pairs = self.run_folder(state["run"]), self.load_pairs(state["run"])
         if pairs is None:
             raise SameviewError(f"{folder / 'pairs.npz'} is damaged or missing. Run `sameview match` again.")

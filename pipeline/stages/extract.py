@@ -31,9 +31,7 @@ def _write(
 ) -> Written:
     """One task: decodes each (path, digest) once, and writes a shard for each network that lacks some."""
     if not folders[0].parent.parent.is_dir():
-        raise SameviewError(
-            f"A worker cannot see {folders[0].parent.parent}. Put the cache on a shared file system."
-        )
+        raise SameviewError(f"A worker cannot see {folders[0].parent.parent}. Put the cache on a shared file system.")
     keys: list[list[str]] = [[] for _ in networks]
     results: list[list[features.Arrays]] = [[] for _ in networks]
     unreadable = {}
@@ -44,9 +42,7 @@ def _write(
             try:
                 data = read_bytes(path)
             except Unreadable as error:
-                raise SameviewError(
-                    f"{path} was read a moment ago, but now {error.reason}. Run this again."
-                ) from None
+                raise SameviewError(f"{path} was read a moment ago, but now {error.reason}. Run this again.") from None
             if digest(data) != key:
                 raise SameviewError(f"{path} changed while it was being read. Run this again.")
             try:
@@ -83,9 +79,7 @@ def fill(cache: Cache, networks: Networks, images: Sequence[tuple[str, str]], wh
 
     def make(share: np.ndarray) -> Task[Written]:
         folders = [store.folder for store in stores]
-        return partial(
-            _write, networks.extractors, folders, [images[i] for i in todo[share]], lacking[todo[share]]
-        )
+        return partial(_write, networks.extractors, folders, [images[i] for i in todo[share]], lacking[todo[share]])
 
     def done(written: Written) -> None:
         for number, shard in written[0].items():

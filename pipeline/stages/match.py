@@ -67,17 +67,13 @@ def match(cache: Cache, where: Where, options: MatchOptions | None = None) -> np
     with cache.writing():
         dataset, networks = cache.extracted()
         last, extracted = cache.state.get("match"), cache.state["extract"]
-        same_data = last and (
-            last["source"] == extracted["source"] or last["content"] == extracted["content"]
-        )
+        same_data = last and (last["source"] == extracted["source"] or last["content"] == extracted["content"])
         before = MatchOptions.parse(last["options"]) if last and same_data else None
         if not options and last and before:
             same_preset = last["networks"]["preset"] == networks.preset
             options = before if same_preset else MatchOptions(before.protocol, before.pairs)
             if options != MatchOptions():
-                log.info(
-                    "Repeating the last match's options. To start from the defaults, give any, such as --seed 0."
-                )
+                log.info("Repeating the last match's options. To start from the defaults, give any, such as --seed 0.")
         options = options or MatchOptions()
         if options.pairs and options.protocol != Protocol():
             raise SameviewError(
@@ -93,13 +89,11 @@ def match(cache: Cache, where: Where, options: MatchOptions | None = None) -> np
         elif before and (before.protocol, before.pairs) == (options.protocol, None):
             pairs = last_draw(cache, dataset)
         if pairs is None:
-            pairs = draw_pairs(
-                dataset.records, options.protocol, lambda i: stored.features("thumbnail", np.array(i))
-            )
+            pairs = draw_pairs(dataset.records, options.protocol, lambda i: stored.features("thumbnail", np.array(i)))
         pairs["images"].sort(axis=1)  # (A, B) and (B, A) are one entry
         log.info("Preset %s. Pairs: %s.", networks.preset, describe(pairs))
 
         cache.state["weights"] = where.weights and str(where.weights)
-        cache.save_run(networks, pairs, asdict(options))
+        cache.save_run(networks, pairs, asdict(options), describe(pairs))
         fill(cache, stored, pairs["images"], where)
     return pairs

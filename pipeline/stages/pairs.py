@@ -31,9 +31,7 @@ def pair_rows(data: Path, protocol: Protocol, cache: Cache) -> Iterator[tuple[st
     doubtful = dataset.records
     if "extract" in cache.state:
         store = cache.store(Networks.parse(cache.state["extract"]["networks"]).backbone)
-        doubtful = [
-            doubtful[i] for i in np.flatnonzero(store.find(image_keys(r.digest for r in doubtful)) < 0)
-        ]
+        doubtful = [doubtful[i] for i in np.flatnonzero(store.find(image_keys(r.digest for r in doubtful)) < 0)]
     unreadable = {}
     with progress("decode", len(doubtful), "image") as bar:
         for record in doubtful:
@@ -82,25 +80,17 @@ def last_draw(cache: Cache, dataset: Dataset) -> np.ndarray | None:
 
 def image_numbers(paths: Sequence[str], dataset: Dataset, cache: Cache) -> dict[str, int]:
     """Each path's place in the data set, by name or else by content. -1 if `extract` left it out."""
-    numbers = {record.path: i for i, record in enumerate(dataset.records)} | dict.fromkeys(
-        dataset.left_out, -1
-    )
+    numbers = {record.path: i for i, record in enumerate(dataset.records)} | dict.fromkeys(dataset.left_out, -1)
     if others := sorted(set(paths) - numbers.keys()):
         by_digest = {record.digest: i for i, record in enumerate(dataset.records)}
-        numbers |= {
-            path: by_digest[key] for path, key in digests(others, cache.root)[0].items() if key in by_digest
-        }
+        numbers |= {path: by_digest[key] for path, key in digests(others, cache.root)[0].items() if key in by_digest}
     return numbers
 
 
 def users_pairs(path: Path, dataset: Dataset, cache: Cache) -> np.ndarray:
     listed = read_labelled_pairs(path)
-    numbers = image_numbers(
-        [image for pair in listed for image in (pair.image0, pair.image1)], dataset, cache
-    )
-    if strange := [
-        f"line {p.line}: {image}" for p in listed for image in (p.image0, p.image1) if image not in numbers
-    ]:
+    numbers = image_numbers([image for pair in listed for image in (pair.image0, pair.image1)], dataset, cache)
+    if strange := [f"line {p.line}: {image}" for p in listed for image in (p.image0, p.image1) if image not in numbers]:
         raise SameviewError(
             f"{path} names images that are not in {dataset.source}. Extract a data set that has them.{some(strange)}"
         )
@@ -109,6 +99,4 @@ def users_pairs(path: Path, dataset: Dataset, cache: Cache) -> np.ndarray:
         log.warning("Left out %d pairs whose images extract left out.", len(listed) - len(usable))
     if not usable:
         raise SameviewError(f"{path} has no usable pairs. Add rows under its header.")
-    return given_pairs(
-        usable, np.array([(numbers[p.image0], numbers[p.image1]) for p in usable]), dataset.records
-    )
+    return given_pairs(usable, np.array([(numbers[p.image0], numbers[p.image1]) for p in usable]), dataset.records)

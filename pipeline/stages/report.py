@@ -23,9 +23,7 @@ def saved_results(run: Run) -> list[Result]:
             raise SameviewError(f"{path} is damaged. Train that head again, or delete the file.")
         results.append(Result(found[0]["name"], found[0]["remark"], found[1].pop("log_odds"), found[1]))
     if not results:
-        raise SameviewError(
-            "No head has been trained on the current pairs. Run `sameview train --head NAME` first."
-        )
+        raise SameviewError("No head has been trained on the current pairs. Run `sameview train --head NAME` first.")
     order = {name: place for place, name in enumerate(HEADS)}
     return sorted(results, key=lambda result: (order.get(result.name.split(",")[0], len(order)), result.name))
 
@@ -35,9 +33,7 @@ def report(cache: Cache, form: str = "table", results: Sequence[Result] = ()) ->
     run = cache.run()
     held = run.pairs[run.pairs["split"] != TRAIN]
     vehicles = run.numbers("vehicle")[held["images"]]
-    evaluation = Evaluation(
-        run.dataset, run.networks.preset, held, vehicles, list(results) or saved_results(run)
-    )
+    evaluation = Evaluation(run.dataset, run.networks.preset, held, vehicles, list(results) or saved_results(run))
     if form != "html":
         return tables.FORMATS[form](tables.rows(evaluation))
 

@@ -45,9 +45,7 @@ def score_model(cache: Cache, path: Path, name: str | None = None, device: str =
     seen = int(np.isin(tested, model.learned_from).sum())
     remark = "was trained on other pairs, and keeps its threshold"
     remark += (
-        f"; it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated"
-        if seen
-        else ""
+        f"; it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
     )
     return _keep(run, Result(f"{model.name}:{name or path.stem}", remark, model.log_odds(pairs)))
 
@@ -63,9 +61,7 @@ def score_external(cache: Cache, path: Path, name: str | None = None) -> Result:
         row = {numbers.get(image, -1): i for i, image in enumerate(paths)}
         lacking = [records[image].path for image in np.unique(images) if image not in row]
         rows = np.vectorize(row.get)(images, 0)
-        scores = np.concatenate(
-            [cosine(embeddings[part]) for part in np.array_split(rows, len(rows) // 4096 + 1)]
-        )
+        scores = np.concatenate([cosine(embeddings[part]) for part in np.array_split(rows, len(rows) // 4096 + 1)])
     else:
         listed = read_scores(path)
         numbers = image_numbers([image for pair in listed for image in pair], run.dataset, cache)

@@ -56,17 +56,13 @@ def digests(paths: Sequence[str], cache: Path) -> tuple[dict[str, str], dict[str
     if new and cache.is_dir():
         added = {"stamps": image_keys(new), "digests": image_keys(new.values())}
         with suppress(OSError):  # a read-only cache
-            write_arrays(
-                cache / MEMO, None, **{name: np.r_[memo[name], added[name]][-MEMO_ENTRIES:] for name in added}
-            )
+            write_arrays(cache / MEMO, None, **{name: np.r_[memo[name], added[name]][-MEMO_ENTRIES:] for name in added})
     return found, failed
 
 
 def report_left_out(reasons: dict[str, str]) -> None:
     if reasons:
-        log.warning(
-            f"Left out {len(reasons):,} images:%s", some([f"{path}: {why}" for path, why in reasons.items()])
-        )
+        log.warning(f"Left out {len(reasons):,} images:%s", some([f"{path}: {why}" for path, why in reasons.items()]))
 
 
 def require_images(dataset: Dataset) -> Dataset:

@@ -1,10 +1,12 @@
 """Runs a stage's shards as Dask tasks, in this process or on the user's cluster, with a progress bar."""
 
+import itertools
 import math
 import queue
 import shutil
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,9 +17,11 @@ from tqdm import tqdm
 
 from pipeline.errors import SameviewError, log
 from pipeline.networks import runtime
+from pipeline.networks.features import Arrays, stack
 from pipeline.networks.presets import Network
 from pipeline.networks.runtime import Engine
 from pipeline.progress import progress
+from pipeline.storage.usage import size_text
 
 T = TypeVar("T")
 Tick = Callable[[int], object]
@@ -36,17 +40,12 @@ class Where:
     scheduler: str | None = None
 
 
-def size_text(size: float) -> str:
-    power = min(int(math.log(max(size, 1), 1024)), 4)
-    return f"{size / 1024**power:.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
 def announce(folder: Path, unit: str, total: int, todo: int, size: int) -> None:
     log.info(f"{total:,} {unit}s: {total - todo:,} cached, {todo:,} to do, taking {size_text(size)} of disk.")
-    if size > (free := shutil.disk_usage(folder).free):
-        raise SameviewError(
-            f"{folder} has only {size_text(free)} free. Make room (`sameview prune`), or move --cache."
-        )
+    if todo:
+        folder.mkdir(parents=True, exist_ok=True)
+    if todo and size > (free := shutil.disk_usage(folder).free):
+        raise SameviewError(f"{folder} has only {size_text(free)} free. Make room (`sameview prune`), or move --cache.")
 
 
 def _shards(network: Network, items: int, workers: int, on_gpu: bool) -> list[np.ndarray]:
@@ -67,8 +66,7 @@ def run_tasks(
     done: Callable[[T], None],
 ) -> None:
     """Splits the items among tasks. `make` gives the task for some item numbers, and `done` gets each result."""
-    name, unit = ("match", "pair") if network.reads else ("extract", "image")
-    with progress(name, items, unit) as bar:
+    with _bar(network, items) as bar:
         if where.scheduler:
             _on_cluster(where, partial(_shards, network, items), make, done, bar)
         else:
@@ -77,16 +75,30 @@ def run_tasks(
             in_threads(engines, [partial(_made, make, shard) for shard in shards], done, bar)
 
 
+def map_batches(where: Where, network: Network, items: int, compute: Callable[[Engine, np.ndarray], Arrays]) -> Arrays:
+    """For results that are not stored: computes batches of item numbers on this machine, and stacks them in order."""
+    # Never fewer than two, so that one pair's images and its match share the networks loaded for them.
+    engines = runtime.engines(where.weights, where.device, network, max(items, 2))
+    step = min(engines[0].batch(network), math.ceil(items / len(engines)))
+    batches = np.split(np.arange(items), range(step, items, step))
+    with _bar(network, items) as bar, ThreadPoolExecutor(len(engines)) as pool:
+        results = []
+        for batch, result in zip(batches, pool.map(compute, itertools.cycle(engines), batches)):
+            results.append(result)
+            bar.update(len(batch))
+    return stack(results)
+
+
+def _bar(network: Network, items: int) -> tqdm:
+    return progress("match", items, "pair") if network.reads else progress("extract", items, "image")
+
+
 def _made(make: Callable[[np.ndarray], Task[T]], shard: np.ndarray, engine: Engine, tick: Tick) -> T:
     return make(shard)(engine, tick)
 
 
-def in_threads(
-    engines: Sequence[Engine], tasks: Sequence[Task[T]], done: Callable[[T], None], bar: tqdm
-) -> None:
+def in_threads(engines: Sequence[Engine], tasks: Sequence[Task[T]], done: Callable[[T], None], bar: tqdm) -> None:
     """Both runtimes release the GIL, so threads share one copy of each network and start at once."""
-    from concurrent.futures import CancelledError, ThreadPoolExecutor
-
     from dask.threaded import get
 
     idle: queue.SimpleQueue[Engine] = queue.SimpleQueue()
@@ -134,9 +146,7 @@ def _on_cluster(
     try:
         client = Client(where.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise SameviewError(
-            f"No Dask scheduler answers at {where.scheduler} ({error}). Check --scheduler."
-        ) from None
+        raise SameviewError(f"No Dask scheduler answers at {where.scheduler} ({error}). Check --scheduler.") from None
     with client:
         if not client.nthreads():
             log.info("Waiting for a worker to join %s.", where.scheduler)
@@ -145,10 +155,7 @@ def _on_cluster(
         try:
             found = client.run(runtime.devices, where.device).values()
             shards = split(sum(client.nthreads().values()), all(devices != ["cpu"] for devices in found))
-            sizes = {
-                client.submit(partial(make(shard), engine, _quiet), pure=False): len(shard)
-                for shard in shards
-            }
+            sizes = {client.submit(partial(make(shard), engine, _quiet), pure=False): len(shard) for shard in shards}
             for future in as_completed(sizes, loop=client.loop):
                 done(future.result())
                 bar.update(sizes[future])

@@ -31,9 +31,7 @@ def open_pairs(cache: Cache, run: Run) -> Pairs:
     images = run.pairs["images"]
     records = cache.store(run.networks.matcher).rows(stored.pair_keys(images))
     labels = {name: run.numbers(name) for name in ("vehicle", "camera", "view")}
-    return Pairs(
-        images, np.arange(len(images)), stored.features, records.read, run.pairs["kind"] == POSITIVE, labels
-    )
+    return Pairs(images, np.arange(len(images)), stored.features, records.read, run.pairs["kind"] == POSITIVE, labels)
 
 
 def short_keys(run: Run, images: np.ndarray) -> np.ndarray:
@@ -44,9 +42,7 @@ def require_both_kinds(run: Run, split: int, fold: int) -> np.ndarray:
     """A split's pairs, as a mask."""
     chosen = (run.pairs["split"] == split) & (run.pairs["fold"] == fold)
     if len(np.unique(run.pairs["kind"][chosen] == POSITIVE)) < 2:
-        raise SameviewError(
-            f"The '{SPLITS[split]}' split needs both positive and negative pairs. Add some to --pairs."
-        )
+        raise SameviewError(f"The '{SPLITS[split]}' split needs both positive and negative pairs. Add some to --pairs.")
     return chosen
 
 
@@ -57,9 +53,7 @@ def file_stem(row: str) -> str:
 
 def save_result(run: Run, result: Result) -> None:
     path = run.folder / f"{file_stem(result.name)}.scores.npz"
-    write_arrays(
-        path, {"name": result.name, "remark": result.remark}, log_odds=result.log_odds, **result.exhibits
-    )
+    write_arrays(path, {"name": result.name, "remark": result.remark}, log_odds=result.log_odds, **result.exhibits)
 
 
 @dataclass
@@ -71,9 +65,7 @@ class Trained:
 def _fit(name: str, head: Head, run: Run, pairs: Pairs, fold: int, job: Job) -> Model:
     train, val = (pairs[require_both_kinds(run, split, fold)] for split in (TRAIN, VAL))
     place = f", fold {fold + 1} of {run.folds}" if run.folds > 1 else ""
-    log.info(
-        f"Training {row_name(name, head)}{place}: {len(train):,} cached pairs, and {len(val):,} to validate."
-    )
+    log.info(f"Training {row_name(name, head)}{place}: {len(train):,} cached pairs, and {len(val):,} to validate.")
     head.fit(train, val, job)
     calibration = Calibration.fit(val.map(head.score), val.same, head.log_odds)
     return Model(name, head, run.networks, calibration, short_keys(run, np.r_[train.images, val.images]))
@@ -94,8 +86,6 @@ def train(
     keep = os.access(run.folder, os.W_OK)
     if not (keep or out):
         raise SameviewError(f"The cache {cache.root} is read-only. Give --out FILE for the model.")
-    if out and out.is_dir():
-        raise SameviewError(f"--out {out} is a folder. Name a file to write.")
     stem = file_stem(row)
     kept, unfinished = (
         run.folder / f"{stem}.safetensors",

@@ -8,14 +8,12 @@ import re
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from pipeline.errors import SameviewError
 
 TEMPORARY = re.compile(r"\.sameview-[0-9a-f]{32}\.tmp")
 
@@ -24,9 +22,7 @@ def fingerprint(*parts: Any) -> str:
     """16 hex digits that stand for these arrays and JSON values."""
     total = hashlib.sha256()
     for part in parts:
-        total.update(
-            part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, sort_keys=True).encode()
-        )
+        total.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, sort_keys=True).encode())
     return total.hexdigest()[:16]
 
 
@@ -90,8 +86,6 @@ def publish(written: Path, path: Path) -> None:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    if path.is_dir():
-        raise SameviewError(f"{path} is a folder. Name a file to write.")
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
         path.write_bytes(data)
         return
@@ -109,11 +103,11 @@ def write_arrays(path: Path, about: Any, **arrays: np.ndarray) -> None:
         publish(written, path)
 
 
-def read_arrays(path: Path) -> tuple[Any, dict[str, np.ndarray]] | None:
+def read_arrays(path: Path, only: Sequence[str] | None = None) -> tuple[Any, dict[str, np.ndarray]] | None:
     """What `write_arrays` wrote, or None if the file is missing or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as members:
-            arrays = dict(members)
+            arrays = {name: members[name] for name in (members if only is None else ["about", *only])}
         return json.loads(arrays.pop("about").tobytes()), arrays
     except PermissionError:
         raise

@@ -16,9 +16,7 @@ MAX_MODEL_BYTES = 2**30
 
 def _checksum(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     names = sorted(arrays)
-    return fingerprint(
-        about, [(n, arrays[n].dtype.str, arrays[n].shape) for n in names], *(arrays[n] for n in names)
-    )
+    return fingerprint(about, [(n, arrays[n].dtype.str, arrays[n].shape) for n in names], *(arrays[n] for n in names))
 
 
 def write_model(path: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -30,9 +28,7 @@ def write_model(path: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]
 def read_model(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not path.is_file():
         raise SameviewError(f"There is no model file {path}. Make one with `sameview train --out {path}`.")
-    unusable = SameviewError(
-        f"{path} is damaged, or is not a sameview model. Copy it again, or train it again."
-    )
+    unusable = SameviewError(f"{path} is damaged, or is not a sameview model. Copy it again, or train it again.")
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise unusable
     try:

@@ -93,6 +93,4 @@ def _describe(path: Path) -> Shard:
     keys, names = arrays.pop("key"), sorted(arrays)
     crcs = [[zlib.crc32(row) for row in arrays[name].reshape(len(keys), -1)] for name in names]
     columns = {name: (arrays[name].dtype.str, list(arrays[name].shape[1:])) for name in names}
-    return Shard(
-        path.name, signature(path), columns, [places[n] for n in names], keys, np.array(crcs, "u4").T
-    )
+    return Shard(path.name, signature(path), columns, [places[n] for n in names], keys, np.array(crcs, "u4").T)

@@ -29,6 +29,12 @@ def _remedy(folder: Path) -> str:
     return f"Run `sameview {'match' if folder.parent.name == 'pairs' else 'extract'}` again to rebuild it."
 
 
+def indexed_rows(folder: Path) -> dict[str, int]:
+    """Each indexed shard's number of rows, without reading any key."""
+    about = (read_arrays(folder / INDEX, only=[]) or ({"shards": []}, {}))[0]
+    return {name: rows for name, _, _, rows in about["shards"]}
+
+
 @dataclass
 class Rows:
     """Some of a store's entries. It holds no handle, so a worker can be sent one."""
@@ -65,10 +71,7 @@ class Rows:
         folder, current, descriptor, start = str(self.folder), -1, -1, 0
         try:
             for at, shard, row, crc in zip(
-                *(
-                    a.tolist()
-                    for a in (order, self.shard[wanted], self.row[wanted], self.crcs[wanted, number])
-                )
+                *(a.tolist() for a in (order, self.shard[wanted], self.row[wanted], self.crcs[wanted, number]))
             ):
                 if shard != current:
                     current, (name, places) = shard, self.shards[shard]
@@ -118,6 +121,10 @@ class Store:
             with suppress(OSError):  # a read-only cache
                 self.save()
 
+    @property
+    def remedy(self) -> str:
+        return _remedy(self.folder)
+
     def _read_index(self) -> dict[str, Shard]:
         about, arrays = read_arrays(self.folder / INDEX) or ({"shards": []}, {})
         shards, start = {}, 0
@@ -132,9 +139,7 @@ class Store:
         if self.changed and shards:
             listed = [(shard.name, shard.signature, shard.places, len(shard.keys)) for shard in shards]
             keys, crcs = np.concatenate([s.keys for s in shards]), np.concatenate([s.crcs for s in shards])
-            write_arrays(
-                self.folder / INDEX, {"columns": shards[0].columns, "shards": listed}, keys=keys, crcs=crcs
-            )
+            write_arrays(self.folder / INDEX, {"columns": shards[0].columns, "shards": listed}, keys=keys, crcs=crcs)
         elif self.changed:
             remove(self.folder / INDEX)
         self.changed = False
@@ -166,12 +171,18 @@ class Store:
         places = order[np.searchsorted(stored[order], wanted).clip(max=len(stored) - 1)]
         return np.where(stored[places] == wanted, places, -1)
 
+    def without_any(self, keys: np.ndarray) -> list[str]:
+        """The shards that none of these keys is read from."""
+        places, shards = self.find(keys), self._ordered()
+        used = set(np.searchsorted(np.cumsum([len(s.keys) for s in shards]), places[places >= 0], "right").tolist())
+        return [shard.name for number, shard in enumerate(shards) if number not in used]
+
     def rows(self, keys: np.ndarray) -> Rows:
         places, shards = self.find(keys), self._ordered()
         if absent := int((places < 0).sum()):
-            raise SameviewError(
-                f"{self.folder} lacks {absent:,} of {len(keys):,} entries. {_remedy(self.folder)}"
-            )
+            raise SameviewError(f"{self.folder} lacks {absent:,} of {len(keys):,} entries. {_remedy(self.folder)}")
+        if not shards:
+            return Rows(self.folder, {}, [], places, places, np.empty((0, 0), "u4"))
         starts = np.cumsum([0, *(len(shard.keys) for shard in shards)])
         shard = np.searchsorted(starts, places, side="right") - 1
         crcs = np.concatenate([shard.crcs for shard in shards])[places]
