@@ -14,7 +14,7 @@ from pipeline.heads.codes import CodeHead, CodeOptions
 class KSVDHead(CodeHead):
     @dataclass(frozen=True)
     class Options(CodeOptions):
-        alpha: float = 0.02
+        alpha: float = 0.01
 
     def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
         learners = (KSVD(size, alpha=self.options.alpha, random_state=seed) for size in sizes)

@@ -7,6 +7,8 @@ import numpy as np
 from pipeline.heads.vectors import squared_distances
 from pipeline.networks.features import Arrays
 
+Examples = tuple[np.ndarray, np.ndarray]  # (n, d), and whether each is of one vehicle
+
 GAMMAS = (0.1, 0.3, 1.0, 3.0)  # over the mean squared distance
 COSTS = (0.3, 1.0, 3.0, 10.0, 30.0)
 
@@ -19,8 +21,8 @@ def decide(svm: Arrays, x: np.ndarray) -> np.ndarray:
 
 
 def tune(
-    train: tuple[np.ndarray, np.ndarray],
-    val: tuple[np.ndarray, np.ndarray],
+    train: Examples,
+    val: Examples,
     gammas: Sequence[float] = GAMMAS,
     costs: Sequence[float] = COSTS,
 ) -> tuple[Arrays, float, float]:
