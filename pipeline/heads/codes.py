@@ -6,13 +6,14 @@ from typing import Literal
 
 import numpy as np
 
+from pipeline.datasets.images import THUMBNAIL
 from pipeline.errors import SameviewError
 from pipeline.heads import svm
 from pipeline.heads.alignment import Alignment, homogeneous, sample
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.overlay import middle
 from pipeline.heads.vectors import unit
-from pipeline.networks.features import Arrays, cells
+from pipeline.networks.features import Arrays, Read, cells
 from pipeline.networks.presets import GRID
 
 # An SVM's cost grows with the square of its pairs, so each step sees a seeded sample of the pool.
@@ -34,10 +35,14 @@ class CodeOptions:
     size: int = 0  # 0: chosen
 
 
-def _shrink(maps: np.ndarray, side: int) -> np.ndarray:
-    """Block means of (n, 2, S, S, C)."""
-    step = maps.shape[2] // side
-    return maps.reshape(len(maps), 2, side, step, side, step, -1).mean((3, 5), dtype="f4")
+def image_vectors(features: Read, images: np.ndarray, source: str) -> np.ndarray:
+    """(..., d) for image numbers of any shape."""
+    if source == "image":
+        pixels = features("thumbnail", images)
+        blocks = pixels.reshape(*images.shape, SIDE, THUMBNAIL // SIDE, SIDE, THUMBNAIL // SIDE, 3)
+        return blocks.mean((-4, -2), dtype="f4").reshape(*images.shape, -1) / 255
+    pooled = unit(np.sqrt(features("pooled", images).astype("f4")))
+    return np.concatenate([pooled, TEXTURE_WEIGHT * unit(middle(cells(GRID)) ** 2 @ features("grid", images))], -1)
 
 
 class CodeHead(Head):
@@ -52,12 +57,7 @@ class CodeHead(Head):
     def encode(self, x: np.ndarray, atoms: np.ndarray) -> np.ndarray: ...
 
     def _raw(self, pairs: Pairs) -> np.ndarray:
-        """(n, 2, d)."""
-        if self.options.input == "image":
-            return _shrink(pairs.image("thumbnail"), SIDE).reshape(len(pairs), 2, -1) / 255
-        pooled = unit(np.sqrt(pairs.image("pooled").astype("f4")))
-        texture = unit(middle(cells(GRID)) ** 2 @ pairs.image("grid"))
-        return np.concatenate([pooled, TEXTURE_WEIGHT * texture], -1)
+        return image_vectors(pairs.features, pairs.images, self.options.input)
 
     def _fit_views(self, raw: np.ndarray, pairs: Pairs) -> np.ndarray:
         """Each image's view: its camera if there are two, else its view label. Learns to tell them unlabelled."""

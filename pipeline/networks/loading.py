@@ -26,6 +26,7 @@ RENAMES = [
     (r"^positional_encoder\.projector", "posenc.Wr"),
     (r"^match_assignment_layers", "log_assignment"),
     (r"final_projection", "final_proj"),
+    (r"\.token\.(weight|bias)", r".token.0.\1"),
     (r"^transformer_layers", "transformers"),
     (r"_mlp\.fc1", "_attn.ffn.0"),
     (r"_mlp\.layer_norm", "_attn.ffn.1"),

@@ -1,0 +1,147 @@
+"""DRnet (Ben Mabrouk et al.): more matching blocks on the top k descriptors, joined with ResNet features."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from kornia.feature.lightglue import LearnableFourierPositionalEncoding, TransformerLayer
+from torch import Tensor, nn
+
+from pipeline.errors import SameviewError
+from pipeline.heads.base import Head, Job, Pairs
+from pipeline.heads.training import Schedule, tensors, train
+
+WIDTH = 256
+HEADS = 4
+POOLED = 2048
+MAX_BLOCKS = 16
+import json
+import os
+
+X = json.loads(os.environ.get("X", "{}"))
+
+
+def _mlp(*widths: int) -> nn.Sequential:
+    return nn.Sequential(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.GELU())))
+
+
+class Network(nn.Module):
+    def __init__(self, k: int, given: int, blocks: int, resnet: str) -> None:
+        super().__init__()
+        self.resnet = resnet
+        self.project = nn.Identity() if given == WIDTH else nn.Linear(given, WIDTH)
+        self.encoding = LearnableFourierPositionalEncoding(2, WIDTH // HEADS)
+        self.blocks = nn.ModuleList(TransformerLayer(WIDTH, HEADS) for _ in range(blocks))
+        self.token = _mlp(WIDTH, 128, 64, WIDTH // 8)
+        self.norm = nn.Identity() if resnet == "none" else nn.BatchNorm1d(POOLED)
+        side = k * WIDTH // 8 + (0 if resnet == "none" else POOLED)
+        self.decide = nn.Sequential(_mlp(2 * side, 1024, 512, 256), nn.Linear(256, 2))
+        self.bn = nn.BatchNorm1d(given)
+        if X.get("zero"):
+            for b in self.blocks:
+                for a in (b.self_attn, b.cross_attn):
+                    nn.init.zeros_(a.ffn[3].weight)
+                    nn.init.zeros_(a.ffn[3].bias)
+        if X.get("he"):
+            for l in [*self.token, *self.decide[0]][::2]:
+                nn.init.kaiming_normal_(l.weight)
+                nn.init.zeros_(l.bias)
+        if X.get("tie"):
+            with torch.no_grad():
+                w = self.decide[0][0].weight.view(1024, 2, -1)[..., -k * 32 :].unflatten(2, (k, 32))
+                w.copy_(w[:, :1, :1].clone().expand_as(w) / (2 * k) ** 0.5 * X["tie"])
+
+    def forward(self, tokens: Tensor, positions: Tensor, valid: Tensor, pooled: Tensor) -> Tensor:
+        """(B, 2, k, d), (B, 2, k, 2), (B, 2, k) and (B, 2, 2048) to the log-odds of "same", (B,)."""
+        if self.training and X.get("shuffle"):
+            order = torch.rand(valid.shape[0], 1, valid.shape[2], device=valid.device).argsort(2)
+            tokens, positions = (t.take_along_dim(order[..., None], 2) for t in (tokens, positions))
+            valid = valid.take_along_dim(order, 2)
+        if X.get("bn"):
+            tokens = self.bn(tokens.float().flatten(0, 2)).view(tokens.shape)
+        x = self.project(F.normalize(tokens.float(), dim=-1) * tokens.shape[-1] ** 0.5 * X.get("scale", 1)).unbind(1)
+        encodings = [self.encoding(side) for side in positions.unbind(1)]
+        masks = () if valid.all() else valid[:, :, None, :, None].unbind(1)
+        for block in self.blocks:  # eq. 2
+            x = block(*x, *encodings, *masks)
+        dual = (self.token(torch.stack(x, 1)) * valid[..., None]).flatten(2)  # eq. 3
+        if self.resnet != "none":
+            independent = self.norm(pooled.float().flatten(0, 1)).view(pooled.shape)
+            if self.resnet == "bounded":
+                independent = F.dropout(
+                    F.normalize(independent, dim=-1) * X.get("rs", 1), X.get("drop", 0), self.training
+                )
+            dual = torch.cat([independent, dual], -1)  # eq. 4
+        # Eq. 5 and 6, averaged over both orders. The softmax of two classes is the sigmoid of their difference.
+        logits = self.decide(torch.stack([dual, dual.flip(1)], 1).flatten(2)).float().mean(1)
+        return logits[:, 0] - logits[:, 1]
+
+
+class DRnet(Head):
+    @dataclass(frozen=True)
+    class Options:
+        resnet: Literal["bounded", "raw", "none"] = "bounded"
+        input: Literal["lg", "sp-lg", "sp"] = "lg"
+        k: int = 0  # 0: all that `match` kept
+        m: int = 3
+
+    log_odds = True
+    net: Network | None = None
+
+    def _inputs(self, pairs: Pairs) -> list[np.ndarray]:
+        indices = pairs.pair("indices")
+        k = self.options.k or indices.shape[2]
+        if k > indices.shape[2]:
+            raise SameviewError(f"k is {k}, but the cache keeps {indices.shape[2]}. Run `sameview match --k {k}`.")
+        indices = indices[:, :, :k]
+        if self.options.input == "lg":
+            points = [pairs.pair(column)[:, :, :k] for column in ("descriptors", "positions")]
+        else:
+            if self.options.input == "sp":
+                scores = pairs.image("scores")
+                best = np.argsort(-scores, kind="stable")[:, :, :k]
+                indices = np.where(np.take_along_axis(scores, best, 2) > 0, best, -1)
+            points = [np.take_along_axis(pairs.image(c), indices[..., None], 2) for c in ("descriptors", "positions")]
+        return [*points, indices >= 0, np.zeros(0) if self.options.resnet == "none" else pairs.image("pooled")]
+
+    def _build(self, pairs: Pairs) -> Network:
+        if self.options.m > MAX_BLOCKS:
+            raise SameviewError(f"m is {self.options.m}. Give at most {MAX_BLOCKS} blocks.")
+        k, given = self._inputs(pairs[:1])[0].shape[2:]
+        return Network(k, given, self.options.m, self.options.resnet).to(self.device)
+
+    def fit(self, train_pairs: Pairs, val: Pairs, job: Job) -> None:
+        torch.manual_seed(job.seed)
+        net = self.net = self._build(train_pairs)
+        # The paper's 256 pairs a batch and 80 epochs, for its 100,000 pairs; less for a smaller pool.
+        count = len(train_pairs)
+        steps = math.ceil(count / np.clip(count // 100, X.get("bs", 32), 256))
+        epochs = job.epochs or int(np.clip(count // 1250, X.get("ep", 10), 80))
+
+        def loss(*batch: Tensor) -> Tensor:  # eq. 7
+            return F.binary_cross_entropy_with_logits(
+                net(*batch[:-1]), batch[-1].float() * (1 - 2 * X.get("ls", 0)) + X.get("ls", 0)
+            )
+
+        train(
+            net,
+            Schedule(epochs, steps, patience=X.get("pat", 5)),
+            lambda rng: np.array_split(rng.permutation(count), steps),
+            lambda index: [*self._inputs(train_pairs[index]), train_pairs.same[index]],
+            loss,
+            lambda: float(np.logaddexp(0, val.map(self.score) * (1 - 2 * val.same)).mean()),
+            job,
+        )
+        self.arrays = {name: tensor.cpu().numpy() for name, tensor in net.state_dict().items()}
+
+    @torch.no_grad()
+    def score(self, pairs: Pairs) -> np.ndarray:
+        if not self.net:
+            net = self._build(pairs).eval()
+            net.load_state_dict({name: torch.tensor(array) for name, array in self.arrays.items()})
+            self.net = net
+        return self.net(*tensors(self._inputs(pairs), self.device)).cpu().numpy()
