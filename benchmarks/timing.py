@@ -1,0 +1,93 @@
+"""Taking turns, each contender in a process of its own, and printing the outcome."""
+
+import multiprocessing
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.networks.runtime import cores
+
+Work = Callable[[], object]
+_work: list[Work] = []
+
+
+@dataclass
+class Timing:
+    seconds: list[float] = field(default_factory=list)  # for each turn
+    peak: int = 0  # bytes of the whole process
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def peak_memory() -> int:
+    """Of this process. getrusage would count what its parent held when it was started."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return 1024 * int(status["VmHWM"].split()[0])
+
+
+def timed(work: Work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _prepare(make: Callable[[], Work]) -> None:
+    _work.append(make())
+    _work[0]()
+
+
+def _turn() -> tuple[float, int]:
+    return timed(_work[0]), peak_memory()
+
+
+def take_turns(contenders: Mapping[str, Callable[[], Work]], turns: int) -> dict[str, Timing]:
+    """Each contender makes its work and does it once untimed, which leaves out imports and loading for all alike."""
+    timings = {name: Timing() for name in contenders}
+    with ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in contenders}
+        for name, make in contenders.items():
+            pools[name].submit(_prepare, make).result()
+        for _ in range(turns):
+            for name, timing in timings.items():
+                seconds, timing.peak = pools[name].submit(_turn).result()
+                timing.seconds.append(seconds)
+    return timings
+
+
+def ratio(slow: Iterable[float], fast: Iterable[float]) -> str:
+    """The median over turns, with the lowest and highest."""
+    ratios = [a / b for a, b in zip(slow, fast)]
+    return f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+
+
+def matrix_throughput(device: str) -> float:
+    """The best rate of a large matrix product, in FLOP/s: float32 on a CPU, and float16 on a GPU."""
+    if device == "cpu":
+        x = np.random.default_rng(0).random((3072, 3072), "f4")
+        return 2 * len(x) ** 3 / min(timed(lambda: x @ x) for _ in range(10))
+    import torch
+
+    y = torch.rand(8192, 8192, device=device, dtype=torch.float16)
+    return 2 * len(y) ** 3 / min(timed(lambda: (y @ y)[0, 0].item()) for _ in range(10))
+
+
+def machine() -> str:
+    names = (line.split(":")[1] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line)
+    return f"{cores()} cores of {next(names, platform.machine()).strip()}"
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A Markdown table, a row at a time as each is measured."""
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
