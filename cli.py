@@ -8,7 +8,7 @@ from pathlib import Path
 if __name__ == "__main__":
     python = Path(__file__).resolve().parent / ".venv" / "bin" / "python"
     if sys.prefix == sys.base_prefix and python.exists():
-        os.execv(python, [python, *sys.argv])
+        os.execv(python, [str(python), *sys.argv])
     from pipeline.commands import main
 
     main()

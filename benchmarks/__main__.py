@@ -38,7 +38,9 @@ def main() -> None:
             weights = given.weights if part in ("accuracy", "dictionary", "commands") else folder / "weights"
             (folder / part).mkdir()
             run = importlib.import_module(f"benchmarks.{part}").run
-            run((given.data or folder / "sample").absolute(), folder / part, weights and weights.absolute(), given.turns)
+            run(
+                (given.data or folder / "sample").absolute(), folder / part, weights and weights.absolute(), given.turns
+            )
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def _misframed(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 DEGRADATIONS: list[Callable[[Image.Image, np.random.Generator], Image.Image]] = [
     lambda image, rng: image.filter(ImageFilter.GaussianBlur(min(image.size) / 90)),
     lambda image, rng: decode((np.asarray(image) / 255) ** 1.3 * [0.75, 0.7, 0.62]),
-    lambda image, rng: decode((np.asarray(image) + rng.normal(0, 14, np.shape(image))).clip(0, 255)),
+    lambda image, rng: decode((np.asarray(image) + rng.normal(0, 14, (image.height, image.width, 3))).clip(0, 255)),
     _compressed,
     _misframed,
 ]
@@ -92,7 +92,10 @@ def _search(cache: Cache, where: Where, records: list[Record], preset: str) -> l
     extract(others, cache, where, preset)
     match(cache, where, MatchOptions())
     model = train(cache, "fusion", {}).model
-    verifier, vehicle = Verifier.load(model, weights=where.weights, cache=cache.root), {r.path: r.vehicle for r in records}
+    verifier, vehicle = (
+        Verifier.load(model, weights=where.weights, cache=cache.root),
+        {r.path: r.vehicle for r in records},
+    )
     cameras = [camera for camera, _ in sorted(Counter(record.camera for record in records).most_common(2))]
     queries, gallery = ([r.path for r in records if r.camera == c and r.vehicle in searched] for c in cameras)
 
@@ -125,5 +128,13 @@ def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
         rows = (row for part in (_unseen(cache, where, records), _degraded(cache, where, folder)) for row in part)
         show(f"Accuracy in %, with {preset}", ["Test", "Pairs", *HEADS], rows)
         searches.append(_search(cache, where, records, preset))
-    header = ["Preset", "Size", "Right one first", "One-to-one precision", "Its recall", "Time, s", "Stock on every pair, s"]
+    header = [
+        "Preset",
+        "Size",
+        "Right one first",
+        "One-to-one precision",
+        "Its recall",
+        "Time, s",
+        "Stock on every pair, s",
+    ]
     show(f"Search with fusion, in %, on {machine()}", header, searches)

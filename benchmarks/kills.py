@@ -86,8 +86,8 @@ def kill_and_resume(data: Path, folder: Path, weights: Path, kills: int, seed: i
             assert kept <= _shards(hurt), "a finished shard was lost"
         check(Cache(hurt))
         assert contents(hurt) == contents(clean), "an entry differs"
-        scores = (saved_results(Cache(cache).run())[0].log_odds for cache in (hurt, clean))
-        assert np.array_equal(*scores), "the scores differ"
+        ours, theirs = (saved_results(Cache(cache).run())[0].log_odds for cache in (hurt, clean))
+        assert np.array_equal(ours, theirs), "the scores differ"
     return hits
 
 

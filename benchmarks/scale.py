@@ -87,7 +87,8 @@ class Scale:
     def epoch(self) -> Work:
         run, head = self.cache.run(), make_head("drnet-lg32", {"m": 0})
         pairs = open_pairs(self.cache, run)
-        return partial(head.fit, *(pairs[run.pairs["split"] == split] for split in (TRAIN, VAL)), Job(epochs=1))
+        train, val = (pairs[run.pairs["split"] == split] for split in (TRAIN, VAL))
+        return partial(head.fit, train, val, Job(epochs=1))
 
 
 WORK: dict[str, Callable[[Scale], Work]] = {

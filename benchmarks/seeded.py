@@ -33,7 +33,8 @@ def paper_model() -> LightGlueForKeypointMatching:
     model = LightGlueForKeypointMatching(config)
     _lively(model)
     for layer in model.transformer_layers:  # LightGlue has one matrix for both
-        layer.cross_attention.k_proj.load_state_dict(layer.cross_attention.q_proj.state_dict())
+        q, k = (layer.get_submodule(f"cross_attention.{name}_proj") for name in "qk")
+        k.load_state_dict(q.state_dict())
     return model
 
 

@@ -34,7 +34,15 @@ if TYPE_CHECKING:
 PAIRS_PER_IMAGE = 2  # in the row for both stages: the paper's 100,000 pairs of VeRi-776's 50,000 images
 EPOCH_PAIRS = 512
 READ_PAIRS = 8192
-HEADER = ["Work", "Stock, ms each", "Ours, ms each", "Ratio (range)", "Peak memory: stock, ours", "Of matrix rate", "Agreement"]
+HEADER = [
+    "Work",
+    "Stock, ms each",
+    "Ours, ms each",
+    "Ratio (range)",
+    "Peak memory: stock, ours",
+    "Of matrix rate",
+    "Agreement",
+]
 
 
 def write_manifest(path: Path, records: list[Record]) -> Path:
@@ -179,7 +187,11 @@ def _rows(data: Path, folder: Path, where: Where, turns: int, rate: float) -> It
         networks = bench.cache().extracted()[1].extractors
         yield row(f"extract, {preset}", timings["stock"], timings["ours"], networks, bench.agreement("keypoints"))
 
-    contenders = {"9": partial(bench.our_match, 9), "default": partial(bench.our_match, None), "stock": bench.stock_match}
+    contenders = {
+        "9": partial(bench.our_match, 9),
+        "default": partial(bench.our_match, None),
+        "stock": bench.stock_match,
+    }
     matches = take_turns(contenders, turns)  # type: ignore[arg-type]
     matches = each(matches, len(bench.cache(9).run().pairs))
     for name, layers, agrees in (("9", 9, bench.agreement("matches")), ("default", None, "")):

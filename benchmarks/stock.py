@@ -94,7 +94,10 @@ class Stock:
         size, refined = torch.tensor([[self.size] * 2], device=self.device), []
         given = {
             f"image{number}": {"image_size": size}
-            | {name: torch.tensor(side[name][None], device=self.device).float() for name in ("keypoints", "descriptors")}
+            | {
+                name: torch.tensor(side[name][None], device=self.device).float()
+                for name in ("keypoints", "descriptors")
+            }
             for number, side in enumerate(sides)
         }
         self.matcher.conf.filter_threshold = 0.0  # type: ignore[union-attr]

@@ -135,7 +135,7 @@ def _plain(root: Path) -> Dataset:
         return _collect(root, "type_number_camera names", files, by_name)
     if mostly(VERI_NAME):
         return _veri(root.parent if root.name in VERI_FOLDERS else root, files)
-    top = os.path.commonpath([os.path.dirname(path) for path in files] or [root])
+    top = os.path.commonpath([os.path.dirname(path) for path in files] or [str(root)])
 
     def by_folder(path: str) -> Record | None:
         folders = path[len(top) + 1 :].split(os.sep)[:-1]

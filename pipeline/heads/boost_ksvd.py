@@ -58,7 +58,7 @@ def particle_seed(residuals: np.ndarray, random: np.random.RandomState) -> int:
 
 
 def log_discriminative_ratio(codes: np.ndarray, same: np.ndarray) -> float:
-    """The log of eq. 14, whose exponentials underflow: each positive's nearest positive against its nearest negative."""
+    """Eq. 14 as a log, since it underflows: each positive's nearest positive against its nearest negative."""
     positives = codes[same].astype(float)
     within = squared_distances(positives, positives)
     np.fill_diagonal(within, np.inf)

@@ -19,62 +19,52 @@ WIDTH = 256
 HEADS = 4
 POOLED = 2048
 MAX_BLOCKS = 16
-import json
-import os
-
-X = json.loads(os.environ.get("X", "{}"))
+TOKEN = WIDTH // 8
 
 
 def _mlp(*widths: int) -> nn.Sequential:
-    return nn.Sequential(*(part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.GELU())))
+    layers = [nn.Linear(*pair) for pair in pairwise(widths)]
+    for layer in layers:
+        nn.init.kaiming_normal_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(*(part for layer in layers for part in (layer, nn.GELU())))
 
 
 class Network(nn.Module):
     def __init__(self, k: int, given: int, blocks: int, resnet: str) -> None:
         super().__init__()
         self.resnet = resnet
+        self.token_norm = nn.BatchNorm1d(given)
         self.project = nn.Identity() if given == WIDTH else nn.Linear(given, WIDTH)
         self.encoding = LearnableFourierPositionalEncoding(2, WIDTH // HEADS)
         self.blocks = nn.ModuleList(TransformerLayer(WIDTH, HEADS) for _ in range(blocks))
-        self.token = _mlp(WIDTH, 128, 64, WIDTH // 8)
-        self.norm = nn.Identity() if resnet == "none" else nn.BatchNorm1d(POOLED)
-        side = k * WIDTH // 8 + (0 if resnet == "none" else POOLED)
+        self.token = _mlp(WIDTH, 128, 64, TOKEN)
+        self.pooled_norm = nn.Identity() if resnet == "none" else nn.BatchNorm1d(POOLED)
+        side = k * TOKEN + (0 if resnet == "none" else POOLED)
         self.decide = nn.Sequential(_mlp(2 * side, 1024, 512, 256), nn.Linear(256, 2))
-        self.bn = nn.BatchNorm1d(given)
-        if X.get("zero"):
-            for b in self.blocks:
-                for a in (b.self_attn, b.cross_attn):
-                    nn.init.zeros_(a.ffn[3].weight)
-                    nn.init.zeros_(a.ffn[3].bias)
-        if X.get("he"):
-            for l in [*self.token, *self.decide[0]][::2]:
-                nn.init.kaiming_normal_(l.weight)
-                nn.init.zeros_(l.bias)
-        if X.get("tie"):
-            with torch.no_grad():
-                w = self.decide[0][0].weight.view(1024, 2, -1)[..., -k * 32 :].unflatten(2, (k, 32))
-                w.copy_(w[:, :1, :1].clone().expand_as(w) / (2 * k) ** 0.5 * X["tie"])
+
+        # It starts as a vote among the tokens, which a small pool can learn: each block passes its input on, and
+        # every token has the same say. Training is free to leave that.
+        with torch.no_grad():
+            for name, parameter in self.blocks.named_parameters():
+                if ".ffn.3." in name:
+                    parameter.zero_()
+            say = self.decide.get_parameter("0.0.weight").view(-1, 2, side)[..., -k * TOKEN :].unflatten(2, (k, TOKEN))
+            say.copy_(say[:, :1, :1] / (2 * k) ** 0.5)
 
     def forward(self, tokens: Tensor, positions: Tensor, valid: Tensor, pooled: Tensor) -> Tensor:
         """(B, 2, k, d), (B, 2, k, 2), (B, 2, k) and (B, 2, 2048) to the log-odds of "same", (B,)."""
-        if self.training and X.get("shuffle"):
-            order = torch.rand(valid.shape[0], 1, valid.shape[2], device=valid.device).argsort(2)
-            tokens, positions = (t.take_along_dim(order[..., None], 2) for t in (tokens, positions))
-            valid = valid.take_along_dim(order, 2)
-        if X.get("bn"):
-            tokens = self.bn(tokens.float().flatten(0, 2)).view(tokens.shape)
-        x = self.project(F.normalize(tokens.float(), dim=-1) * tokens.shape[-1] ** 0.5 * X.get("scale", 1)).unbind(1)
+        tokens = self.token_norm((tokens.float() * valid[..., None]).flatten(0, 2)).view(tokens.shape)
+        x = self.project(F.normalize(tokens, dim=-1) * tokens.shape[-1] ** 0.5).unbind(1)
         encodings = [self.encoding(side) for side in positions.unbind(1)]
         masks = () if valid.all() else valid[:, :, None, :, None].unbind(1)
         for block in self.blocks:  # eq. 2
             x = block(*x, *encodings, *masks)
         dual = (self.token(torch.stack(x, 1)) * valid[..., None]).flatten(2)  # eq. 3
         if self.resnet != "none":
-            independent = self.norm(pooled.float().flatten(0, 1)).view(pooled.shape)
-            if self.resnet == "bounded":
-                independent = F.dropout(
-                    F.normalize(independent, dim=-1) * X.get("rs", 1), X.get("drop", 0), self.training
-                )
+            independent = self.pooled_norm(pooled.float().flatten(0, 1)).view(pooled.shape)
+            if self.resnet == "bounded":  # unbounded, it is huge on a type that the norm never saw, and drowns the rest
+                independent = F.normalize(independent, dim=-1)
             dual = torch.cat([independent, dual], -1)  # eq. 4
         # Eq. 5 and 6, averaged over both orders. The softmax of two classes is the sigmoid of their difference.
         logits = self.decide(torch.stack([dual, dual.flip(1)], 1).flatten(2)).float().mean(1)
@@ -119,17 +109,15 @@ class DRnet(Head):
         net = self.net = self._build(train_pairs)
         # The paper's 256 pairs a batch and 80 epochs, for its 100,000 pairs; less for a smaller pool.
         count = len(train_pairs)
-        steps = math.ceil(count / np.clip(count // 100, X.get("bs", 32), 256))
-        epochs = job.epochs or int(np.clip(count // 1250, X.get("ep", 10), 80))
+        steps = math.ceil(count / np.clip(count // 100, 32, 256))
+        epochs = job.epochs or int(np.clip(count // 1250, 10, 80))
 
         def loss(*batch: Tensor) -> Tensor:  # eq. 7
-            return F.binary_cross_entropy_with_logits(
-                net(*batch[:-1]), batch[-1].float() * (1 - 2 * X.get("ls", 0)) + X.get("ls", 0)
-            )
+            return F.binary_cross_entropy_with_logits(net(*batch[:-1]), batch[-1].float())
 
         train(
             net,
-            Schedule(epochs, steps, patience=X.get("pat", 5)),
+            Schedule(epochs, steps, patience=5),
             lambda rng: np.array_split(rng.permutation(count), steps),
             lambda index: [*self._inputs(train_pairs[index]), train_pairs.same[index]],
             loss,

@@ -16,7 +16,7 @@ from pipeline.heads.vectors import dot
 from pipeline.networks.features import cells
 from pipeline.networks.presets import GRID
 
-LUMA = np.float32([0.299, 0.587, 0.114])
+LUMA = np.array([0.299, 0.587, 0.114], "f4")
 REFINEMENTS = 3
 
 

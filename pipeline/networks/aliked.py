@@ -1,5 +1,7 @@
 """ALIKED (Zhao et al., 2023) on kornia's layers, without its full-size 128-channel feature map."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from kornia.feature import ALIKED
@@ -27,6 +29,9 @@ def _stretch(given: int, side: int, like: Tensor) -> Tensor:
 
 
 class Aliked(ALIKED):
+    score_head: Any
+    desc_head: Any
+
     def __init__(self, points: int) -> None:
         super().__init__("aliked-n16")
         self.points = points

@@ -48,7 +48,7 @@ def prepare(network: Network, image: Image.Image) -> Arrays:
     """All that a network needs of an image, so that a batch holds no full-size photo."""
     side = network.options.get("size", BACKBONE_SIZE)
     pixels = square(image.convert("L") if network.name == "superpoint" else image, side)
-    prepared = {"pixels": pixels, "size": np.int32(image.size)}
+    prepared = {"pixels": pixels, "size": np.array(image.size, "i4")}
     return prepared | {"thumbnail": square(image, THUMBNAIL)} if network.name == "resnet" else prepared
 
 

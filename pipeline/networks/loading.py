@@ -90,5 +90,5 @@ def build(network: Network, folder: Path | None) -> nn.Module:
     weights.require(network, folder)
     module, _ = load_weights(network.name, weights.locate(network.name, folder), network.options.get("points", 0))
     if network.name.startswith("lightglue_"):
-        module = Glue(module, network.options["layers"], network.options["k"])  # type: ignore[arg-type]
+        module = Glue(module, network.options["layers"], network.options["k"])
     return module.eval().requires_grad_(False)

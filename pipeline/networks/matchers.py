@@ -3,6 +3,8 @@
 Inputs are descriptors (B, 2, N, D), positions (B, 2, N, 2) in [-1, 1], and `valid` (B, 2, N).
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from kornia.feature.lightglue import LightGlue
@@ -63,7 +65,7 @@ def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
 class _Block(nn.Module):
     """One of kornia's attention blocks, with its output projection folded into the layer after it."""
 
-    def __init__(self, ffn: nn.Sequential, out: nn.Linear, *projections: tuple[Tensor, Tensor]) -> None:
+    def __init__(self, ffn: Any, out: nn.Linear, *projections: tuple[Tensor, Tensor]) -> None:
         super().__init__()
         self.projections = nn.ModuleList(_linear(*projection) for projection in projections)
         own, message = ffn[0].weight.chunk(2, 1)
@@ -84,9 +86,9 @@ def stock_lightglue(input_dim: int) -> LightGlue:
 
 
 class Glue(nn.Module):
-    """The first `layers` layers of a loaded LightGlue, with both images in one batch."""
+    """The first `layers` layers of a loaded `stock_lightglue`, with both images in one batch."""
 
-    def __init__(self, stock: LightGlue, layers: int, k: int) -> None:
+    def __init__(self, stock: Any, layers: int, k: int) -> None:
         super().__init__()
         self.k = k
         self.input_proj, self.angles = stock.input_proj, stock.posenc.Wr
@@ -95,7 +97,8 @@ class Glue(nn.Module):
         # second ones, the rotation swaps two halves and needs no interleaving.
         rows = torch.arange(3 * WIDTH).view(HEADS, -1, 2, 3)
         q, key, v = rows[..., 0].mT.flatten(), rows[..., 1].mT.flatten(), rows[..., 2].flatten()
-        self.own, self.other = nn.ModuleList(), nn.ModuleList()
+        self.own: Any = nn.ModuleList()
+        self.other: Any = nn.ModuleList()
         for layer in stock.transformers[:layers]:
             own, other = layer.self_attn, layer.cross_attn
             qkv = [(own.Wqkv.weight[index], own.Wqkv.bias[index]) for index in (q, key, v)]

@@ -28,7 +28,7 @@ Thumbnails = Callable[[Sequence[int]], np.ndarray]
 
 def histograms(thumbnails: np.ndarray) -> np.ndarray:
     """Unit-length 6×6×6 colour histograms of the middle of (n, 64, 64, 3) images, where the vehicle is."""
-    bins = (thumbnails[:, 8:-8, 8:-8] // 43).reshape(len(thumbnails), -1, 3) @ np.uint8([36, 6, 1])
+    bins = (thumbnails[:, 8:-8, 8:-8] // 43).reshape(len(thumbnails), -1, 3) @ np.array([36, 6, 1], "u1")
     return np.stack([np.sqrt(np.bincount(row, minlength=216) / len(row), dtype=np.float32) for row in bins])
 
 
@@ -59,7 +59,7 @@ class _Sampler:
         two_cameras = self.draw.seen_by_two(vehicle)
         found = [np.empty((0, 2), np.int32)]
         for group in self.draw.by_view(vehicle, self.views):
-            images = rng.permutation(np.int32(group))[:IMAGES_PER_VEHICLE]
+            images = rng.permutation(np.array(group, "i4"))[:IMAGES_PER_VEHICLE]
             cameras = np.array([self.records[image].camera for image in images])
             known = cameras != ""
             allowed = (cameras[:, None] != cameras) & known[:, None] & known if two_cameras else True

@@ -54,7 +54,7 @@ def _given_splits(records: Sequence[Record]) -> dict[str, str]:
     for record in records:
         if record.split and first.setdefault(record.vehicle, record).split != record.split:
             raise SameviewError(
-                f"One vehicle is in two splits. Give all its images the same one:\n  {first[record.vehicle]}\n  {record}"
+                f"One vehicle is in two splits. Give its images the same one:\n  {first[record.vehicle]}\n  {record}"
             )
     return {vehicle: record.split for vehicle, record in first.items()}
 
@@ -80,7 +80,7 @@ def split_vehicles(records: Sequence[Record], paired: set[str], protocol: Protoc
 
     folds = []
     for fold in range(protocol.folds):
-        splits = {name: list(groups[name]) for name in SPLITS} | {"train": []}
+        splits = {name: [] if name == "train" else list(groups[name]) for name in SPLITS}
         # Vehicles with and without a positive pair are dealt apart, so that every split has its share.
         for has_pair in (True, False):
             pool = [vehicle for vehicle in groups["train"] if (vehicle in paired) == has_pair]

@@ -50,7 +50,7 @@ def _write(
             except Unreadable as error:
                 unreadable[path] = error.reason
                 continue
-            for number in np.flatnonzero(lacks):
+            for number in np.flatnonzero(lacks).tolist():
                 batches[number].append(features.prepare(networks[number], image))
                 keys[number].append(key)
         for network, batch, result in zip(networks, batches, results):

@@ -28,7 +28,7 @@ class MatchOptions:
     @classmethod
     def parse(cls, fields: dict) -> "MatchOptions":
         protocol = fields["protocol"] | {"easy_types": tuple(fields["protocol"]["easy_types"])}
-        return cls(**fields | {"protocol": Protocol(**protocol)})
+        return cls(Protocol(**protocol), fields["pairs"], fields["layers"], fields["k"])
 
 
 def _write(folder: Path, stored: Stored, pairs: np.ndarray, engine: Engine, tick: Tick) -> Shard:

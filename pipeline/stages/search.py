@@ -60,9 +60,9 @@ def candidates(
     )
 
     def scored(rows: np.ndarray, places: slice) -> np.ndarray:
-        found = np.zeros(order[rows, places].shape, CANDIDATE)
-        found["query"], found["image"] = rows[:, None], order[rows, places]
-        found = found.ravel()
+        listed = order[rows, places]
+        found = np.zeros(listed.size, CANDIDATE)
+        found["query"], found["image"] = rows.repeat(listed.shape[1]), listed.ravel()
         found["log_odds"] = score(np.c_[queries[found["query"]], gallery[found["image"]]])
         return found
 

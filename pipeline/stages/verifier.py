@@ -151,7 +151,7 @@ class Verifier:
             return []
         images = album.through_cache(self._model.networks, sources, self._cache, self._where)
         numbers = images.numbers.reshape(-1, 2)
-        readable = (numbers >= 0).all(1)
+        readable = numbers.min(1) >= 0
         usable = numbers[readable]
         verdicts = iter(self._verdicts(images, usable, self._log_odds(images, usable)) if len(usable) else [])
         return [next(verdicts) if fine else None for fine in readable]
