@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -21,7 +20,6 @@ def main() -> None:
         parser.error(f"there is no part {', '.join(unknown)}")
     if "accuracy" in given.parts and not given.data:
         parser.error("accuracy needs real crops: give DATA")
-    os.environ["TQDM_DISABLE"] = "1"
 
     from benchmarks.seeded import save_weights
     from pipeline.datasets.synthetic import draw_sample

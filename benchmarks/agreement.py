@@ -17,22 +17,22 @@ def as_stock(features: Features, image: int) -> Arrays:
     return points | {"keypoints": (features("positions", index)[real] + 1) * half, "pooled": features("pooled", index)}
 
 
-def _lowest_cosine(a: np.ndarray, b: np.ndarray) -> float:
-    return float(dot(unit(a.astype(float)), unit(b.astype(float))).min(initial=1))
+def _cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return dot(unit(a.astype(float)), unit(b.astype(float)))
 
 
-def of_images(ours: Arrays, stock: Arrays) -> tuple[float, float]:
-    """The share of the stock way's keypoints that we have, and the lowest cosine of descriptors or pooled features."""
+def of_images(ours: Arrays, stock: Arrays) -> tuple[float, np.ndarray]:
+    """The share of the stock way's keypoints that we have, and the cosines of descriptors and pooled features."""
     distances = squared_distances(stock["keypoints"].astype(float), ours["keypoints"].astype(float))
     shared = distances.min(1) < NEAR**2
-    cosine = _lowest_cosine(stock["descriptors"][shared], ours["descriptors"][distances.argmin(1)[shared]])
-    return float(shared.mean()), min(cosine, _lowest_cosine(ours["pooled"], stock["pooled"]))
+    cosines = _cosines(stock["descriptors"][shared], ours["descriptors"][distances.argmin(1)[shared]])
+    return float(shared.mean()), np.r_[cosines, _cosines(ours["pooled"], stock["pooled"])]
 
 
-def of_pairs(ours: Arrays, stock: Arrays) -> tuple[float, float]:
-    """The share of points with the same match, and the lowest cosine of refined descriptors that both kept."""
+def of_pairs(ours: Arrays, stock: Arrays) -> tuple[float, np.ndarray]:
+    """The share of points with the same match, and the cosines of refined descriptors that both kept."""
     cosines = []
     for side in (0, 1):
         _, mine, theirs = np.intersect1d(ours["indices"][side], stock[f"indices{side}"], return_indices=True)
-        cosines.append(_lowest_cosine(ours["descriptors"][side][mine], stock[f"descriptors{side}"][theirs]))
-    return float((ours["matches"][: len(stock["matches"])] == stock["matches"]).mean()), min(cosines)
+        cosines.append(_cosines(ours["descriptors"][side][mine], stock[f"descriptors{side}"][theirs]))
+    return float((ours["matches"][: len(stock["matches"])] == stock["matches"]).mean()), np.concatenate(cosines)

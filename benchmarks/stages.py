@@ -138,8 +138,9 @@ class Bench:
             pairs = open_pairs(self.cache(9), self.cache(9).run())
             ours = {column: pairs.pair(column) for column in ("indices", "descriptors", "matches")}
             found = [agreement.of_pairs({c: ours[c][i] for c in ours}, stock) for i, stock in enumerate(theirs)]
-        shares, cosines = zip(*found)
-        return f"{np.mean(shares):.2%} of {stage}; cosine {min(cosines):.5f} or more"
+        share, cosines = np.mean([share for share, _ in found]), np.concatenate([cosines for _, cosines in found])
+        low = f"{(cosines <= 0.999).sum()} of {len(cosines):,} cosines under 0.999"
+        return f"{share:.2%} of {stage}; {low}, lowest {cosines.min():.4f}"
 
 
 def _operations(networks: list[Network], weights: Path | None) -> int:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from pipeline.networks.runtime import cores
+from pipeline.networks.runtime import Compiled, cores
 
 Work = Callable[[], object]
 _work: list[Work] = []
@@ -71,10 +72,17 @@ def ratio(slow: Iterable[float], fast: Iterable[float]) -> str:
 
 
 def matrix_throughput(device: str) -> float:
-    """The best rate of a large matrix product, in FLOP/s: float32 on a CPU, and float16 on a GPU."""
+    """The best rate of a large product, in FLOP/s: float32 by numpy or ONNX Runtime, and float16 on a GPU."""
     if device == "cpu":
-        x = np.random.default_rng(0).random((3072, 3072), "f4")
-        return 2 * len(x) ** 3 / min(timed(lambda: x @ x) for _ in range(10))
+        from onnx import numpy_helper, parser
+
+        x = np.random.default_rng(0).random((1, 2048, 2048), "f4")
+        model = parser.parse_model(
+            '<ir_version: 9, opset_import: ["": 20]> g (float[1,N,N] x) => (float[1,N,N] y) { y = MatMul(x, w) }'
+        )
+        model.graph.initializer.append(numpy_helper.from_array(x[0], "w"))
+        products = partial(np.matmul, x, x), partial(Compiled(model.SerializeToString(), cores()), x)
+        return 2 * 2048**3 / min(timed(product) for product in products for _ in range(30))
     import torch
 
     y = torch.rand(8192, 8192, device=device, dtype=torch.float16)

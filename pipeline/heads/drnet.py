@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from kornia.feature.lightglue import LearnableFourierPositionalEncoding, TransformerLayer
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pipeline.errors import SameviewError
 from pipeline.heads.base import Head, Job, Pairs
@@ -58,8 +59,9 @@ class Network(nn.Module):
         x = self.project(F.normalize(tokens, dim=-1) * tokens.shape[-1] ** 0.5).unbind(1)
         encodings = [self.encoding(side) for side in positions.unbind(1)]
         masks = () if valid.all() else valid[:, :, None, :, None].unbind(1)
-        for block in self.blocks:  # eq. 2
-            x = block(*x, *encodings, *masks)
+        with sdpa_kernel(SDPBackend.MATH):  # the fused kernel is slower on so few tokens
+            for block in self.blocks:  # eq. 2
+                x = block(*x, *encodings, *masks)
         dual = (self.token(torch.stack(x, 1)) * valid[..., None]).flatten(2)  # eq. 3
         if self.resnet != "none":
             independent = self.pooled_norm(pooled.float().flatten(0, 1)).view(pooled.shape)

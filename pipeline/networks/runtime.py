@@ -176,6 +176,6 @@ def engines(weights: Path | None, device: str, network: Network, items: int) -> 
     found = devices(device)
     if found != ["cpu"]:
         return [Engine(weights, name) for name in found * 2]
-    fit = max(1, min(16, 3 * 2**20 // network.options.get("size", 256) ** 2))
+    fit = max(1, min(16, 2**21 // network.options.get("size", 256) ** 2))
     lanes = max(1, min(cores(), fit, items))
     return [Engine(weights, "cpu", cores() - lanes + 1)] * lanes
