@@ -51,12 +51,12 @@ def _shards(root: Path) -> set[Path]:
     return {*root.glob("features/*/*.h5"), *root.glob("pairs/*/*.zarr")}
 
 
-def kill_and_resume(data: Path, folder: Path, weights: Path, kills: int, seed: int) -> Counter[str]:
+def kill_and_resume(data: Path, folder: Path, weights: Path, kills: int, seed: int, epochs: int) -> Counter[str]:
     """Counts the kills that hit a running stage. Raises if any entry or score is wrong or lost."""
     stages = [
         ["extract", str(data), "--preset", "dense", "--weights", str(weights)],
         ["match", "--folds", "2"],
-        ["train", "--head", "drnet-lg32", "--option", "m=1", "--option", "k=8", "--epochs", "25"],
+        ["train", "--head", "drnet-lg32", "--option", "m=1", "--option", "k=8", "--epochs", str(epochs)],
     ]
     clean, hurt, rng, hits = folder / "clean", folder / "hurt", random.Random(seed), Counter[str]()
 
@@ -93,5 +93,5 @@ def kill_and_resume(data: Path, folder: Path, weights: Path, kills: int, seed: i
 
 def run(data: Path, folder: Path, weights: Path, turns: int) -> None:
     draw_sample(folder / "sample", 60)
-    hits = kill_and_resume(folder / "sample", folder, weights, KILLS, seed=0)
+    hits = kill_and_resume(folder / "sample", folder, weights, KILLS, seed=0, epochs=25)
     show(f"After these, on {machine()}, every entry and score was as if undisturbed", ["Signal", "Times"], hits.items())

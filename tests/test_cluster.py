@@ -1,0 +1,76 @@
+"""A real scheduler and two workers, on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from benchmarks.kills import contents
+from pipeline.stages import tasks
+from tests.helpers import ok, refused
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    from distributed import Client
+
+    processes, file = [], tmp_path / "scheduler.json"
+
+    def start(*words):
+        command = [sys.executable, "-m", "dask", *words, *LOOPBACK, "--scheduler-file", file]
+        processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=tmp_path.parent))
+
+    try:
+        start("scheduler", "--port", "0")
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path / "worker")
+        wait_for(lambda: file.exists() and file.read_text().strip().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize("dies_in", ["features", "pairs"])
+def test_a_cluster_equals_one_machine_when_a_worker_dies(dies_in, cluster, sample, weights, matched, monkeypatch):
+    address, workers = cluster
+    monkeypatch.setattr(tasks, "LARGEST_SHARD", 4)
+
+    def kill():
+        wait_for(lambda: len(list(Path("cache", dies_in).glob("*/[!.]*"))) >= 4)
+        workers[0].kill()
+        return len(list(Path("cache", dies_in).glob("*/[!.]*")))
+
+    with ThreadPoolExecutor(1) as pool:
+        killed = pool.submit(kill)
+        ok("extract", sample, "--preset", "dense", "--weights", weights, "--scheduler", address)
+        ok("match", "--scheduler", address)
+    assert killed.result() < 25  # of 30 shards, so it died in mid-run
+    assert contents(Path("cache")) == contents(matched)
+    ok("check")
+
+
+def test_no_scheduler_at_the_address(cache, monkeypatch):
+    monkeypatch.setattr(tasks, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert "No Dask scheduler answers" in refused("match", "--seed", 1, "--scheduler", address)

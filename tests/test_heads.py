@@ -1,0 +1,191 @@
+import csv
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pipeline import Verifier
+from pipeline.datasets.synthetic import draw_sample
+from pipeline.errors import SameviewError
+from pipeline.heads import HEADS, codes, make_head, training
+from pipeline.heads.base import Job
+from pipeline.heads.calibration import Calibration, sigmoid
+from pipeline.heads.model import Model
+from pipeline.protocol.pairs import TRAIN, VAL
+from pipeline.reporting.metrics import calibration_error
+from pipeline.stages.cache import Cache
+from pipeline.stages.train import open_pairs, train
+from tests.helpers import ok, refused
+
+ROWS = [
+    *((name, {}) for name in HEADS),
+    ("drnet", {"k": 8, "m": 1}),
+    ("boost-ksvd", {"form": "aligned", "seeding": "exhaustive"}),
+    ("boost-ksvd-paper", {"calibrate": True, "size": 6}),
+]
+
+
+@pytest.fixture(scope="module")
+def shared_cache(matched, tmp_path_factory):
+    return Cache(shutil.copytree(matched, tmp_path_factory.mktemp("heads") / "cache"))
+
+
+@pytest.fixture(scope="module")
+def splits(matched):
+    run = Cache(matched).run()
+    pairs = open_pairs(Cache(matched), run)
+    return pairs[run.pairs["split"] == TRAIN], pairs[run.pairs["split"] == VAL], pairs[run.pairs["split"] > VAL]
+
+
+@pytest.mark.parametrize(("name", "options"), ROWS, ids=str)
+def test_a_model_file_gives_the_reports_scores_in_either_order(name, options, shared_cache, weights):
+    trained, run = train(shared_cache, name, options, epochs=1), shared_cache.run()
+    held = run.pairs["images"][run.pairs["split"] != TRAIN][-4:]
+    paths = [[run.dataset.records[image].path for image in pair] for pair in held]
+    verifier = Verifier.load(trained.model, weights=weights, cache=shared_cache.root)
+    found = [verdict.probability for verdict in verifier.verify_pairs(paths)]
+    assert found == pytest.approx(sigmoid(trained.result.log_odds[-4:]), abs=1e-4)
+    assert np.ptp(trained.result.log_odds) > 0
+    assert verifier.verify(*paths[0][::-1]).probability == pytest.approx(found[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["drnet-sp32", "boost-ksvd-joined", "bot"])
+def test_a_head_itself_ignores_the_order(name, splits):
+    head, test = make_head(name, {}), splits[2]
+    head.fit(*splits[:2], Job(epochs=1))
+    assert head.score(replace(test, images=test.images[:, ::-1])) == pytest.approx(head.score(test), abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "options"), [("fusion", {}), ("drnet", {"m": 0}), ("boost-ksvd", {})], ids=str)
+def test_heads_learn(name, options, splits):
+    head, test = make_head(name, options), splits[2]
+    head.fit(*splits[:2], Job())
+    scores = head.score(test)
+    assert (scores[test.same, None] > scores[~test.same]).mean() > 0.7
+
+
+def test_shuffled_labels_score_at_chance(cache, data):
+    """Each second image gets another vehicle's labels, so only a leak could tell the pairs apart."""
+    with open(data / "manifest.csv") as file:
+        rows = list(csv.reader(file))[1:]
+    lines = [f"{path},{vehicle},1" for path, vehicle, *_ in rows[::2]]
+    vehicles = np.random.default_rng(0).permutation([row[1] for row in rows[1::2]])
+    lines += [f"{row[0]},{vehicle},2" for row, vehicle in zip(rows[1::2], vehicles)]
+    (data / "manifest.csv").write_text("\n".join(["path,vehicle,camera,color", *(f"{line},any" for line in lines)]))
+    ok("extract", data), ok("match", "--folds", 3)
+    for options in (["fusion"], ["pcr"], ["drnet", "--option", "m=0", "--epochs", 4]):
+        ok("train", "--head", *options)
+    rows = [row for row in ok("report", "--format", "json").json if row["split"] == "easy"]
+    assert [row["pairs"] for row in rows] == [120] * 3
+    assert [row["accuracy"] for row in rows] == pytest.approx([0.5] * 3, abs=0.12)
+
+
+def test_resumed_training_equals_an_unbroken_one(splits, monkeypatch, caplog):
+    def fitted(checkpoint):
+        head = make_head("drnet-lg32", {"k": 4, "m": 1})
+        head.fit(*splits[:2], Job(epochs=3, checkpoint=checkpoint))
+        return head.arrays
+
+    def save_then_die(path, record, **arrays):
+        write_arrays(path, record, **arrays)
+        if record["steps"] == 4:
+            raise KeyboardInterrupt
+
+    write_arrays = training.write_arrays
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(training, "write_arrays", save_then_die)
+    with pytest.raises(KeyboardInterrupt):
+        fitted(Path("checkpoint.npz"))
+    np.testing.assert_equal(fitted(Path("checkpoint.npz")), fitted(None))  # from the start, it would die again
+
+
+def test_training_stops_early_and_keeps_the_best_epoch():
+    import torch
+
+    net, losses, seen = torch.nn.Linear(1, 1), iter([3, 1, 2, 2, 0]), []
+
+    def validate():
+        seen.append(net.bias.item())
+        return next(losses)
+
+    schedule = training.Schedule(epochs=9, steps=1, patience=2)
+    training.train(net, schedule, lambda rng: [0], lambda batch: [], lambda: net.bias.sum(), validate, Job())
+    assert len(set(seen)) == 4
+    assert net.bias.item() == seen[1]
+
+
+def test_the_svm_sees_a_bounded_sample_of_the_pool(splits, monkeypatch):
+    monkeypatch.setattr(codes, "SVM_PAIRS", 20)
+    head = make_head("pcr", {})
+    head.fit(*splits[:2], Job())
+    assert len(head.arrays["support"]) <= 20 < len(splits[0])
+
+
+def test_calibration_and_false_accept_rates():
+    rng, same = np.random.default_rng(0), np.arange(20_000) % 2 == 0
+    val, test = (7 + 0.01 * rng.normal(3 * same) for _ in range(2))
+    calibration = Calibration.fit(val, same, log_odds=False)
+    assert calibration_error(calibration(test), same) < 0.01
+    for rate in (0.1, 0.01):
+        assert (calibration(test[~same]) > calibration.threshold(rate)).mean() == pytest.approx(rate, rel=0.3)
+    assert calibration.threshold(1e-7) > calibration(test[~same]).max()
+    with pytest.raises(SameviewError, match="between 0 and 1"):
+        calibration.threshold(5)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--head", "svm"], "Choose from: ratio"),
+        (["--head", "drnet", "--option", "depth=3"], "It has: resnet, input, k, m"),
+        (["--head", "drnet", "--option", "k=many"], "non-negative int"),
+        (["--head", "drnet", "--option", "k=64"], "sameview match --k 64"),
+        (["--head", "ksvd", "--option", "calibrate=true"], "needs input=image"),
+        (["--head", "external"], "needs --from"),
+    ],
+)
+def test_bad_options(words, message, shared_cache):
+    assert message in refused("train", *words, "--cache", shared_cache.root)
+
+
+def test_external_embeddings_and_scores(cache, sample):
+    records = Cache(cache).run().dataset.records
+    paths, perfect = [record.path for record in records], np.eye(60)[[int(record.vehicle) for record in records]]
+    np.savez("perfect.npz", paths=paths, embeddings=perfect)
+    ok("train", "--head", "external", "--from", "perfect.npz")
+    rows = ok("pairs", sample).rows
+
+    def scored(name, rows, sign):
+        lines = (f"{row['image1']},{row['image0']},{sign * (50 + int(row['same']))}" for row in rows)
+        Path(name).write_text("\n".join(["image0,image1,score", *lines]))
+        return "train", "--head", "external", "--from", name
+
+    ok(*scored("other.csv", rows, 1))
+    report = ok("report", "--format", "json").json
+    assert {(row["head"], row["accuracy"]) for row in report} == {("external:perfect", 1), ("external:other", 1)}
+    assert "negate them" in refused(*scored("distances.csv", rows, -1))
+    assert "lacks some" in refused(*scored("part.csv", rows[:-1], 1))
+    np.savez("pickled.npz", paths=np.array(paths, object), embeddings=perfect)
+    assert "no pickles" in refused("train", "--head", "external", "--from", "pickled.npz")
+
+
+def test_across_data_sets(cache, model, tmp_path):
+    assert "inflated" not in ok("score", "--model", model).out
+    draw_sample(tmp_path / "other", 15, seed=1)
+    ok("extract", "other"), ok("match"), ok("score", "--model", model, "--name", "first")
+    run = Cache(cache).run()
+    hard = open_pairs(Cache(cache), run)[run.pairs["split"] == 3]
+    row = ok("report", "--format", "json").json[-1]
+    assert (row["head"], row["accuracy"]) == (
+        "fusion:first",
+        ((Model.load(model).log_odds(hard) > 0) == hard.same).mean(),
+    )
+    ok("match", "--k", 8)
+    assert "other networks' features" in refused("score", "--model", model)
+
+
+def test_scoring_on_images_that_a_model_learned_from_is_flagged(cache, model):
+    ok("match", "--seed", 1)
+    assert "inflated" in ok("score", "--model", model).out

@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import lxml.html
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from pipeline.reporting import metrics
+from tests.helpers import imports_of, ok, refused
+
+
+def test_figures_on_known_distributions():
+    kinds = np.tile([0, 1, 0, 2], 50_000)
+    log_odds = 2 * np.random.default_rng(0).normal(np.where(kinds == 0, 1, -1))  # exact for these two normals
+    found = metrics.figures(log_odds, kinds)
+    expected = {"auc": 0.921, "eer": 0.159, "tar_at_1pct_far": 0.372, "calibration_error": 0}
+    expected |= dict.fromkeys(("accuracy_positive", "accuracy_difficult", "accuracy_random"), 0.841)
+    assert found == pytest.approx(expected, abs=0.01)
+    assert metrics.figures(log_odds.round(), kinds)["auc"] == pytest.approx(roc_auc_score(kinds == 0, log_odds.round()))
+
+
+def test_figures_that_too_few_pairs_support_are_blank():
+    found = metrics.figures(np.arange(24.0), np.tile([0, 1, 0, 2], 6))
+    assert {name for name, value in found.items() if value is not None} == {"accuracy_positive", "auc", "eer"}
+
+
+def test_the_interval_resamples_vehicles_not_pairs():
+    correct = (np.arange(2000) >= 400)[None]
+    few, many = (metrics.intervals(correct, np.arange(2000)[:, None].repeat(2, 1) // n)[0] for n in (100, 1))
+    assert many == pytest.approx([0.782, 0.818], abs=0.005)
+    assert few == pytest.approx([0.62, 0.96], abs=0.04)
+    assert metrics.intervals(np.ones((1, 10), bool), np.arange(20).reshape(10, 2))[0, 0] < 0.8
+
+
+def test_formats_agree_and_keep_names_as_text(cache, model):
+    assert "sameview train" in refused("report")
+    ok("score", "--model", model, "--name", "a_b|50%&<i>")
+    rows = ok("report", "--format", "json").json
+    assert [float(row["accuracy"]) for row in ok("report", "--format", "csv").rows] == [r["accuracy"] for r in rows]
+    names = {
+        "table": "a_b|50%&<i>",
+        "markdown": r"a\_b\|50%\&\<i\>",
+        "latex": r"a\_b\textbar{}50\%\&\textless{}i\textgreater{}",
+        "html": "a_b|50%&amp;&lt;i&gt;",
+    }
+    for form, name in names.items():
+        text = ok("report", "--format", form).out
+        assert all(part in text for part in (name, f"{100 * rows[1]['accuracy']:.1f}", "SYNTHETIC", "not filtered"))
+    ok("report", "--out", "table.tex")
+    assert Path("table.tex").read_text().startswith(r"\begin{tabular}")
+    assert not imports_of("report") & {"torch", "sklearn"}
+
+
+def test_html_stands_alone_and_shows_markup_as_text(cache, data):
+    markup, manifest = "<img src=x onerror=alert(1)>'", data / "manifest.csv"
+    for path in list(data.rglob("*.jpg")):
+        path.rename(path.with_name(markup + path.name))
+    manifest.write_text(manifest.read_text().replace("/", f"/{markup}"))
+    ok("extract", data), ok("match"), ok("train", "--head", "boost-ksvd-paper")
+    page = lxml.html.fromstring(ok("report", "--format", "html").out)
+    assert markup in page.text_content()
+    assert not page.xpath("//script | //*[@onerror]")
+    assert all(link.startswith("data:image/") for _, _, link, _ in page.iterlinks())
+    captions = " ".join(page.xpath("//figcaption/text()"))
+    assert all(word in captions for word in ("True accepts", "Zeros", "ratio", "Atoms", "Reconstructions"))
