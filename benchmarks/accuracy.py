@@ -90,7 +90,7 @@ def _search(cache: Cache, where: Where, records: list[Record], preset: str) -> l
     searched = vehicles[: min(SEARCHED, len(vehicles) * 2 // 3)]
     others = write_manifest(cache.root / "others.csv", [r for r in records if r.vehicle not in searched])
     extract(others, cache, where, preset)
-    match(cache, where, MatchOptions())
+    match(cache, where, MatchOptions(Protocol()))
     model = train(cache, "fusion", {}).model
     verifier, vehicle = (
         Verifier.load(model, weights=where.weights, cache=cache.root),

@@ -83,7 +83,12 @@ def test_a_larger_pool_matches_only_the_new_pairs(cache):
     before = set(pair_paths(cache))
     assert f"{len(before)} cached" in ok("match", "--train-pairs", 200).err
     assert before < set(pair_paths(cache))
-    assert "train 200" in ok("match").err  # remembered
+
+
+def test_match_remembers_the_pairs_apart_from_the_matchers_settings(cache):
+    ok("match", "--train-pairs", 20)
+    assert "k 8, points 256. Pairs: train 20," in ok("match", "--k", 8).err
+    assert "k 8, points 256. Pairs: train 76," in ok("match", "--seed", 0).err
 
 
 def test_pairs_writes_what_match_draws_and_match_takes_it_back(cache, sample):

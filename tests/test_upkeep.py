@@ -20,6 +20,14 @@ def test_check_covers_models(cache):
     assert "ratio.safetensors is damaged" in refused("check")
 
 
+def test_prune_frees_a_checkpoint_only_once_the_pairs_have_changed(cache):
+    (checkpoint := next(cache.glob("runs/*")) / f"drnet.unfinished-{'0' * 16}").mkdir()
+    ok("prune", "--yes")
+    assert checkpoint.exists()
+    ok("match", "--train-pairs", 20), ok("prune", "--yes")
+    assert not checkpoint.exists()
+
+
 def test_prune_asks_first_and_deletes_only_unused_shards(cache, matched):
     ok("match", "--k", 8), ok("train", "--head", "ratio"), ok("match", "--k", 32)
     unused = next(path for path in cache.glob("pairs/*") if not (matched / "pairs" / path.name).exists())

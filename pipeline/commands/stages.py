@@ -78,15 +78,14 @@ def match(
     device: o.Device = "auto",
     scheduler: o.Scheduler = None,
 ) -> None:
-    """Draw pairs, and match those that the cache lacks. With no options, repeats the last ones."""
+    """Draw pairs, and match those that the cache lacks. The pairs, layers and k stay until you change them."""
     from pipeline.stages.cache import Cache
     from pipeline.stages.match import MatchOptions, match
     from pipeline.stages.tasks import Where
 
-    options = None
-    if any(given is not None for given in (train_pairs, easy_types, seed, folds, pairs, layers, k)):
-        protocol = _protocol(train_pairs, easy_types, seed, folds)
-        options = MatchOptions(protocol, str(pairs.absolute()) if pairs else None, layers, k)
+    drawn = any(given is not None for given in (train_pairs, easy_types, seed, folds))
+    protocol = _protocol(train_pairs, easy_types, seed, folds) if drawn else None
+    options = MatchOptions(protocol, str(pairs.absolute()) if pairs else None, layers, k)
     match(Cache(cache), Where(weights, device, scheduler), options)
 
 

@@ -9,7 +9,7 @@ from pipeline.networks.presets import PRESETS
 from pipeline.networks.weights import WeightsUnavailable, locate
 from pipeline.stages.cache import Cache
 from pipeline.stages.extract import extract
-from pipeline.stages.match import match
+from pipeline.stages.match import MatchOptions, match
 from pipeline.stages.report import report
 from pipeline.stages.tasks import Where
 from pipeline.stages.train import train
@@ -34,7 +34,7 @@ def demo(folder: Path, where: Where, preset: str | None, vehicles: int) -> str:
     draw_sample(sample, vehicles)
     log.info("Drew %d synthetic vehicles in %s.", vehicles, sample)
     extract(sample, cache, where, preset or _preset(where.weights))
-    match(cache, where)
+    match(cache, where, MatchOptions())
     for head in HEADS:
         train(cache, head, {}, out=folder / f"{head}.safetensors", device=where.device)
     log.info("The models are in %s.", folder)

@@ -20,15 +20,21 @@ from pipeline.storage.store import as_strings
 
 @dataclass(frozen=True)
 class MatchOptions:
-    protocol: Protocol = Protocol()  # noqa: RUF009 (frozen)
+    """What is None stays as it was in this data set's last match."""
+
+    protocol: Protocol | None = None
     pairs: str | None = None  # the user's file, in place of the protocol
     layers: int | None = None
     k: int | None = None
 
-    @classmethod
-    def parse(cls, fields: dict) -> "MatchOptions":
-        protocol = fields["protocol"] | {"easy_types": tuple(fields["protocol"]["easy_types"])}
-        return cls(Protocol(**protocol), fields["pairs"], fields["layers"], fields["k"])
+
+def _last_options(cache: Cache, preset: str) -> MatchOptions:
+    last, extracted = cache.state.get("match"), cache.state["extract"]
+    if not last or (last["source"] != extracted["source"] and last["content"] != extracted["content"]):
+        return MatchOptions()
+    saved = last["options"] | ({} if last["networks"]["preset"] == preset else {"layers": None, "k": None})
+    drawn = saved["protocol"] and Protocol(**saved["protocol"] | {"easy_types": tuple(saved["protocol"]["easy_types"])})
+    return MatchOptions(drawn, saved["pairs"], saved["layers"], saved["k"])
 
 
 def _write(folder: Path, stored: Stored, pairs: np.ndarray, engine: Engine, tick: Tick) -> Shard:
@@ -61,24 +67,18 @@ def fill(cache: Cache, stored: Stored, pairs: np.ndarray, where: Where) -> None:
         store.save()
 
 
-def match(cache: Cache, where: Where, options: MatchOptions | None = None) -> np.ndarray:
-    """Without options, repeats the last ones that this data set was matched with."""
+def match(cache: Cache, where: Where, given: MatchOptions) -> np.ndarray:
+    if given.pairs and given.protocol:
+        raise SameviewError("--pairs takes the place of --train-pairs, --easy-types, --seed and --folds. Drop those.")
     cache.recall("extract")
     with cache.writing():
         dataset, networks = cache.extracted()
-        last, extracted = cache.state.get("match"), cache.state["extract"]
-        same_data = last and (last["source"] == extracted["source"] or last["content"] == extracted["content"])
-        before = MatchOptions.parse(last["options"]) if last and same_data else None
-        if not options and last and before:
-            same_preset = last["networks"]["preset"] == networks.preset
-            options = before if same_preset else MatchOptions(before.protocol, before.pairs)
-            if options != MatchOptions():
-                log.info("Repeating the last match's options. To start from the defaults, give any, such as --seed 0.")
-        options = options or MatchOptions()
-        if options.pairs and options.protocol != Protocol():
-            raise SameviewError(
-                "--pairs takes the place of --train-pairs, --easy-types, --seed and --folds. Drop those."
-            )
+        last = _last_options(cache, networks.preset)
+        chosen = given if given.protocol or given.pairs else last
+        protocol = chosen.protocol or Protocol()
+        if chosen is last and (last.pairs or protocol != Protocol()):
+            log.info("Keeping the last choice of pairs. For the default one, give --seed 0.")
+        options = MatchOptions(protocol, chosen.pairs, given.layers or last.layers, given.k or last.k)
 
         where = Where(cache.weights(where.weights), where.device, where.scheduler)
         networks = weights.with_matcher(networks, options.layers, options.k, where.weights)
@@ -86,12 +86,13 @@ def match(cache: Cache, where: Where, options: MatchOptions | None = None) -> np
         pairs = None
         if options.pairs:
             pairs = users_pairs(Path(options.pairs), dataset, cache)
-        elif before and (before.protocol, before.pairs) == (options.protocol, None):
+        elif (last.protocol, last.pairs) == (protocol, None):
             pairs = last_draw(cache, dataset)
         if pairs is None:
-            pairs = draw_pairs(dataset.records, options.protocol, lambda i: stored.features("thumbnail", np.array(i)))
+            pairs = draw_pairs(dataset.records, protocol, lambda i: stored.features("thumbnail", np.array(i)))
         pairs["images"].sort(axis=1)  # (A, B) and (B, A) are one entry
-        log.info("Preset %s. Pairs: %s.", networks.preset, describe(pairs))
+        settings = "".join(f", {name} {value}" for name, value in networks.every[-1].options.items() if value)
+        log.info("Preset %s%s. Pairs: %s.", networks.preset, settings, describe(pairs))
 
         cache.state["weights"] = where.weights and str(where.weights)
         cache.save_run(networks, pairs, asdict(options), describe(pairs))

@@ -16,6 +16,7 @@ from pipeline.storage.store import INDEX, Store, image_keys
 from pipeline.storage.usage import RUN, STORE, children, stores
 
 DATASET = re.compile(r"[0-9a-f]{16}\.npz")
+UNFINISHED = re.compile(r".+\.unfinished-[0-9a-f]{16}")
 
 
 def _needed(cache: Cache) -> Iterator[tuple[Store, np.ndarray | None]]:
@@ -79,7 +80,9 @@ def _unused(cache: Cache) -> list[Path]:
         cache.dataset_path(cache.state[stage]["dataset"]) for stage in ("extract", "match") if stage in cache.state
     }
     found += [path for path in children(cache.root / "datasets", DATASET) if path not in current]
-    # Of the run folders, none: `train` writes there without the cache's lock.
+    for run in children(cache.root / "runs", RUN):
+        if run.name != cache.state.get("match", {}).get("run"):  # `train` could resume there, or be at work
+            found += children(run, UNFINISHED)
     for folder in (cache.root, cache.root / "datasets", *stores(cache.root)):
         found += children(folder, TEMPORARY)
     return found
