@@ -28,7 +28,7 @@ from pipeline.stages.tasks import Where
 from pipeline.stages.train import train
 from pipeline.storage.files import fingerprint
 
-HEADS = ("ratio", "drnet", "fusion")
+HEADS = ("ratio", "drnet-paper", "drnet", "fusion")
 SEARCHED = 190
 REMOVALS = 5
 

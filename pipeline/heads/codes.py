@@ -162,7 +162,7 @@ class CodeHead(Head):
         self.arrays["atoms"] = atoms
         self.arrays.update(svm.tune(*examples(atoms, rows)[:2])[0])
         self.exhibits = {"sizes": np.array(curves)[:, :4], "size": np.array(atoms.shape[1])}
-        self.exhibits |= self._pictures(val[:SHOWN])
+        self.exhibits |= self._pictures(val[val.same][:SHOWN])
 
     def _pictures(self, pairs: Pairs) -> Arrays:
         """The first view's atoms, and some validation images above their reconstructions."""

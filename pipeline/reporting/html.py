@@ -19,7 +19,7 @@ MISTAKES = 4  # of each kind, for each head
 CROP = 160
 CURVE_POINTS = 300
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-DASHES = ("none", "7 3", "2 3")
+DASHES = ("none", "7 3", "2 3", "10 3 2 3", "14 6")
 SIZE_CURVES = (("Validation accuracy (%)", 100), ("Zeros in the codes (%)", 100), ("Log discriminative ratio", 1))
 PICTURES = ("atoms", "originals", "reconstructions")
 
