@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFilter
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.agreement import as_stock
 from benchmarks.stages import write_manifest
@@ -28,7 +29,7 @@ from pipeline.stages.tasks import Where
 from pipeline.stages.train import train
 from pipeline.storage.files import fingerprint
 
-HEADS = ("ratio", "drnet-paper", "drnet", "fusion")
+HEADS = ("ratio", "drnet-lg32", "drnet", "fusion")
 SEARCHED = 190
 REMOVALS = 5
 
@@ -54,7 +55,8 @@ DEGRADATIONS: list[Callable[[Image.Image, np.random.Generator], Image.Image]] = 
 
 def _outcome(log_odds: np.ndarray, same: np.ndarray) -> str:
     wrong = int(((log_odds > 0) != same).sum())
-    return f"{100 - 100 * wrong / len(same):.1f} ({wrong} wrong, ECE {100 * calibration_error(log_odds, same):.1f})"
+    auc, error = roc_auc_score(same, log_odds), calibration_error(log_odds, same)
+    return f"{100 - 100 * wrong / len(same):.1f} ({wrong}; {100 * auc:.1f}; {100 * error:.1f})"
 
 
 def _unseen(cache: Cache, where: Where, records: list[Record]) -> Iterator[list[object]]:
@@ -126,7 +128,7 @@ def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
     for preset in ("aliked", "dense"):
         extract(data, cache, where, preset)
         rows = (row for part in (_unseen(cache, where, records), _degraded(cache, where, folder)) for row in part)
-        show(f"Accuracy in %, with {preset}", ["Test", "Pairs", *HEADS], rows)
+        show(f"Accuracy in % (mistakes; AUC; ECE), with {preset}", ["Test", "Pairs", *HEADS], rows)
         searches.append(_search(cache, where, records, preset))
     header = [
         "Preset",

@@ -32,16 +32,15 @@ def _mlp(*widths: int) -> nn.Sequential:
 
 
 class Network(nn.Module):
-    def __init__(self, k: int, given: int, blocks: int, resnet: str) -> None:
+    def __init__(self, k: int, given: int, blocks: int, resnet: bool) -> None:
         super().__init__()
-        self.resnet = resnet
         self.token_norm = nn.BatchNorm1d(given)
         self.project = nn.Identity() if given == WIDTH else nn.Linear(given, WIDTH)
         self.encoding = LearnableFourierPositionalEncoding(2, WIDTH // HEADS)
         self.blocks = nn.ModuleList(TransformerLayer(WIDTH, HEADS) for _ in range(blocks))
         self.token = _mlp(WIDTH, 128, 64, TOKEN)
-        self.pooled_norm = nn.Identity() if resnet == "none" else nn.BatchNorm1d(POOLED)
-        side = k * TOKEN + (0 if resnet == "none" else POOLED)
+        self.pooled_norm = nn.BatchNorm1d(POOLED) if resnet else None
+        side = k * TOKEN + POOLED * resnet
         self.decide = nn.Sequential(_mlp(2 * side, 1024, 512, 256), nn.Linear(256, 2))
 
         # It starts as a vote among the tokens, which a small pool can learn: each block passes its input on, and
@@ -63,10 +62,8 @@ class Network(nn.Module):
             for block in self.blocks:  # eq. 2
                 x = block(*x, *encodings, *masks)
         dual = (self.token(torch.stack(x, 1)) * valid[..., None]).flatten(2)  # eq. 3
-        if self.resnet != "none":
+        if self.pooled_norm:
             independent = self.pooled_norm(pooled.float().flatten(0, 1)).view(pooled.shape)
-            if self.resnet == "bounded":  # unbounded, it is huge on a type that the norm never saw, and drowns the rest
-                independent = F.normalize(independent, dim=-1)
             dual = torch.cat([independent, dual], -1)  # eq. 4
         # Eq. 5 and 6, averaged over both orders. The softmax of two classes is the sigmoid of their difference.
         logits = self.decide(torch.stack([dual, dual.flip(1)], 1).flatten(2)).float().mean(1)
@@ -76,7 +73,7 @@ class Network(nn.Module):
 class DRnet(Head):
     @dataclass(frozen=True)
     class Options:
-        resnet: Literal["bounded", "raw", "none"] = "bounded"
+        resnet: bool = True
         input: Literal["lg", "sp-lg", "sp"] = "lg"
         k: int = 0  # 0: all that `match` kept
         m: int = 3
@@ -98,7 +95,7 @@ class DRnet(Head):
                 best = np.argsort(-scores, kind="stable")[:, :, :k]
                 indices = np.where(np.take_along_axis(scores, best, 2) > 0, best, -1)
             points = [np.take_along_axis(pairs.image(c), indices[..., None], 2) for c in ("descriptors", "positions")]
-        return [*points, indices >= 0, np.zeros(0) if self.options.resnet == "none" else pairs.image("pooled")]
+        return [*points, indices >= 0, pairs.image("pooled") if self.options.resnet else np.zeros(0)]
 
     def _build(self, pairs: Pairs) -> Network:
         if self.options.m > MAX_BLOCKS:

@@ -17,13 +17,13 @@ MOST_PAIRS = 10_000  # of the pool: ample for so few weights
 
 # Each weight's pull towards zero. The last three vary with the type, so they need more evidence to count.
 PRECISION = {
-    "structure": 0.3,
-    "detail": 0.3,
-    "detail near matches": 0.3,
-    "colour": 0.3,
-    "cut off": 3.0,
-    "change of view": 3.0,
-    "appearance": 10.0,
+    "structure": 1.0,
+    "detail": 1.0,
+    "detail near matches": 1.0,
+    "colour": 1.0,
+    "cut off": 10.0,
+    "change of view": 10.0,
+    "appearance": 30.0,
 }
 
 
