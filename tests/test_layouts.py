@@ -67,16 +67,26 @@ def test_cut_off_label_file_is_named():
     assert "test_label.xml is not well-formed" in refused("pairs", "VeRi")
 
 
-@pytest.mark.parametrize("header", ["id/image;Camera ID;Time;Model;Type;Color\n", ""])
-def test_veri_wild(header):
+@pytest.mark.parametrize("separator", ";,\t")
+@pytest.mark.parametrize("header", ["id/image;Camera ID;Time;Model;Type;Color\n", "a;b;c;d;e;f\n", ""])
+def test_veri_wild(header, separator):
     picture("wild/images/00007/000001.jpg"), picture("wild/images/00008/000002.jpg")
     Path("wild/train_test_split").mkdir()
     rows = "00007/000001;12;t;m;SUV;Red\n00008/000002;3;t;m; small-sized truck;blue\n"
-    Path("wild/train_test_split/vehicle_info.txt").write_text(header + rows)
+    Path("wild/train_test_split/vehicle_info.txt").write_text((header + rows).replace(";", separator))
     assert labels("wild") == {
         "000001.jpg": ("00007", "12", "suv", "red", ""),
         "000002.jpg": ("00008", "3", "small-sized truck", "blue", ""),
     }
+
+
+def test_veri_wild_labels_go_by_the_header_or_are_refused():
+    picture("wild/images/00007/000001.jpg")
+    (path := Path("wild/train_test_split/vehicle_info.txt")).parent.mkdir()
+    path.write_text('Color;Type;id/image;Camera ID\n"red";"SUV";"00007/000001";"12"\n')
+    assert labels("wild") == {"000001.jpg": ("00007", "12", "suv", "red", "")}
+    path.write_text("red;SUV;00007/000001;12\n")
+    assert "no rows of labels" in refused("pairs", "wild")
 
 
 def test_veri_wild_lists_give_cameras_but_not_vehicles():

@@ -10,7 +10,7 @@ from lxml import etree
 from pipeline.datasets.images import image_files, is_junk
 from pipeline.datasets.manifest import VIEW_NAMES, label, read_image_rows, read_manifest
 from pipeline.datasets.records import Dataset, Record
-from pipeline.datasets.tables import label_file, read_text
+from pipeline.datasets.tables import label_file, locate, read_text, readings
 from pipeline.errors import SameviewError, some
 
 SYNTHETIC_MARK = "SYNTHETIC.txt"
@@ -21,6 +21,7 @@ VERI_COLORS = dict(
     enumerate(["yellow", "orange", "green", "gray", "red", "blue", "white", "golden", "brown", "black"], 1)
 )
 OPEN_NAME = re.compile(r"([a-z]+)_(\d+)_(cam\d+)\.", re.IGNORECASE)
+LONGEST_LINE = 10_000
 SPLIT_FOLDERS = {"train", "val", "test", "query", "gallery"}
 
 
@@ -84,15 +85,28 @@ def _veri(root: Path, files: list[str]) -> Dataset:
     return _collect(root, "VeRi-776" if veri else "CityFlow", files, read)
 
 
-def _veri_wild(root: Path) -> Dataset:
+def _vehicle_info(path: Path) -> dict[str, tuple[str, ...]]:
+    """Each image's camera, type and colour. Some copies have no header."""
     labels: dict[str, tuple[str, ...]] = {}
-    lists = root / "train_test_split"
-    for where, line in _lines(*lists.glob("vehicle_info.txt")):
+    places, expected = [0, 1, 4, 5], "expected vehicle/image;camera;time;model;type;colour."
+    for where, line in _lines(path):
         cells = line.split(";")
-        if len(cells) >= 6:
-            labels[_stem(cells[0])] = label(cells[1]), label(cells[4]), label(cells[5])
-        elif labels:
-            raise SameviewError(f"{where}: expected vehicle/image;camera;time;model;type;colour.")
+        if len(cells) != 6 or '"' in line:
+            cells = max(readings(line[:LONGEST_LINE]).values(), key=len)
+        if not labels and len(named := locate(cells, ("path", "camera", "type", "color"))) == 4:
+            places = [found[0] for found in named.values()]
+        elif len(cells) > max(places) and re.search(r"\d[/\\]", cells[places[0]]):
+            labels[_stem(cells[places[0]].strip())] = tuple(label(cells[place]) for place in places[1:])
+        elif labels and line.strip(";,"):
+            raise SameviewError(f"{where}: {expected}")
+    if not labels:
+        raise SameviewError(f"{path} has no rows of labels: {expected} Unpack it again, or remove it.")
+    return labels
+
+
+def _veri_wild(root: Path) -> Dataset:
+    lists = root / "train_test_split"
+    labels = _vehicle_info(lists / "vehicle_info.txt") if (lists / "vehicle_info.txt").exists() else {}
     if not labels:  # the lists give cameras at least; their vehicle numbers are not the folders'
         rows = (line.split() for _, line in _lines(*(p for p in sorted(lists.glob("*.txt")) if not is_junk(p.name))))
         labels = {_stem(cells[0]): (label(cells[2]),) for cells in rows if len(cells) == 3}

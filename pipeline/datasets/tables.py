@@ -17,7 +17,7 @@ HEADER_WITHIN = 50  # lines
 
 # Other names that a column goes by, the likeliest first.
 ALIASES = {
-    "path": ("imagepath", "filepath", "image", "file", "filename"),
+    "path": ("imagepath", "filepath", "image", "file", "filename", "idimage"),
     "vehicle": ("vehicleid", "id"),
     "camera": ("cameraid", "cam"),
     "color": ("colour",),
@@ -42,7 +42,7 @@ def read_text(path: Path) -> str:
         ) from None
 
 
-def _locate(header: Sequence[str], wanted: Sequence[str]) -> dict[str, list[int]]:
+def locate(header: Sequence[str], wanted: Sequence[str]) -> dict[str, list[int]]:
     """Where each wanted column stands, whatever its case, spacing and punctuation."""
     names = [re.sub(r"[\W_]", "", cell).casefold() for cell in header]
     found = {}
@@ -53,12 +53,16 @@ def _locate(header: Sequence[str], wanted: Sequence[str]) -> dict[str, list[int]
     return found
 
 
+def readings(line: str) -> dict[str, list[str]]:
+    """A line's cells, for each separator that it might have."""
+    return {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in ",;\t|"}
+
+
 def _header(path: Path, lines: io.StringIO, required: Sequence[str]) -> tuple[int, str, list[str]]:
     """Reads up to the first line that names the required columns: its number, separator and cells."""
     for number, line in enumerate(islice(lines, HEADER_WITHIN), 1):
-        for separator in ",;\t|":
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if len(_locate(cells, required)) == len(required) and (len(cells) > 1 or separator == "|"):
+        for separator, cells in readings(line).items():
+            if len(locate(cells, required)) == len(required) and (len(cells) > 1 or separator == "|"):
                 return number, separator, cells
     raise SameviewError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
 
@@ -71,7 +75,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
     lines, wanted = io.StringIO(text), [*required, *optional]
     try:
         start, separator, header = _header(path, lines, required)
-        found = _locate(header, wanted)
+        found = locate(header, wanted)
         for column, places in found.items():
             if len(places) > 1:
                 raise SameviewError(f"{path}, line {start}: two columns are named '{column}'. Remove one.")
