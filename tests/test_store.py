@@ -28,8 +28,8 @@ def largest_file(shard):
 
 @given(st.data(), st.sampled_from([".h5", ".zarr"]))
 def test_round_trip(data, suffix):
-    keys = data.draw(st.lists(st.binary(min_size=4, max_size=4), min_size=1, max_size=12, unique=True))
-    keys = np.frombuffer(b"".join(keys), "u1").reshape(-1, 4)
+    keys = data.draw(st.lists(st.binary(min_size=16, max_size=16), min_size=1, max_size=12, unique=True))
+    keys = np.frombuffer(b"".join(keys), "u1").reshape(-1, 16)
     shape = (len(keys), *data.draw(array_shapes(min_dims=0, max_dims=3, max_side=3)))
     values = data.draw(arrays(st.sampled_from(["f2", "f4", "i1", "i2", "u1"]), shape))
     order = np.array(data.draw(st.permutations(range(len(keys)))))
@@ -39,6 +39,12 @@ def test_round_trip(data, suffix):
         for _ in ("from the shards", "from the index"):
             read = Store(Path(folder)).rows(keys).read("x", order)
             assert (read.dtype, read.shape, read.tobytes()) == (values.dtype, shape, values[order].tobytes())
+
+
+def test_keys_that_fold_to_one_number_stay_apart(tmp_path):
+    keys = np.array([(9, 0), (6, 1), (3, 2), (0, 3)], "<u8").view("u1")
+    write_shard(tmp_path, ".h5", keys[:3], {"x": VALUES[:3]})
+    assert Store(tmp_path).find(keys[::-1]).tolist() == [-1, 2, 1, 0]
 
 
 def test_plain_libraries_read_shards(tmp_path):

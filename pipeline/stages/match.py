@@ -15,7 +15,6 @@ from pipeline.stages.cache import Cache, Stored
 from pipeline.stages.pairs import describe, last_draw, users_pairs
 from pipeline.stages.tasks import Task, Tick, Where, announce, run_tasks
 from pipeline.storage.shards import Shard, write_shard
-from pipeline.storage.store import as_strings
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,8 @@ def fill(cache: Cache, stored: Stored, pairs: np.ndarray, where: Where) -> None:
     assert matcher
     store = cache.store(matcher)
     store.discard(store.damaged)
-    keys = stored.pair_keys(pairs)
-    distinct = np.sort(np.unique(as_strings(keys), return_index=True)[1])
-    todo = pairs[distinct[store.find(keys[distinct]) < 0]]
+    distinct = pairs[np.sort(np.unique(pairs @ [len(stored.keys), 1], return_index=True)[1])]
+    todo = distinct[store.find(stored.pair_keys(distinct)) < 0]
     announce(cache.root, "pair", len(distinct), len(todo), len(todo) * features.record_bytes(matcher))
 
     def make(share: np.ndarray) -> Task[Shard]:

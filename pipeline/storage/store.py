@@ -25,6 +25,11 @@ def as_strings(keys: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(keys).view(f"S{keys.shape[1]}")[:, 0]
 
 
+def _folded(keys: np.ndarray) -> np.ndarray:
+    words = np.ascontiguousarray(keys).view("<u8")
+    return words @ (2 * np.arange(words.shape[1], dtype="u8") + 1)
+
+
 def _remedy(folder: Path) -> str:
     return f"Run `sameview {'match' if folder.parent.name == 'pairs' else 'extract'}` again to rebuild it."
 
@@ -163,13 +168,19 @@ class Store:
         """Each key's place among all the rows, or -1. Of two rows with one key, always the same one."""
         if not self.shards:
             return np.full(len(keys), -1)
-        stored, wanted = (
-            as_strings(np.concatenate([shard.keys for shard in self._ordered()])),
-            as_strings(keys),
-        )
-        order = np.argsort(stored, kind="stable")
-        places = order[np.searchsorted(stored[order], wanted).clip(max=len(stored) - 1)]
-        return np.where(stored[places] == wanted, places, -1)
+        stored = np.concatenate([shard.keys for shard in self._ordered()])
+        # Numbers sort far faster than strings, and a search in sorted order stays in the processor's cache.
+        have, want = _folded(stored), _folded(keys)
+        order, asking, places = np.argsort(have, kind="stable"), np.argsort(want), np.full(len(keys), -1)
+        at = np.searchsorted(have[order], want[asking])
+        while len(asking):  # more than once only where different keys fold to one number
+            asking, at = asking[at < len(order)], at[at < len(order)]
+            rows = order[at]
+            equal = as_strings(stored)[rows] == as_strings(keys)[asking]
+            places[asking[equal]] = rows[equal]
+            again = ~equal & (have[rows] == want[asking])
+            asking, at = asking[again], at[again] + 1
+        return places
 
     def without_any(self, keys: np.ndarray) -> list[str]:
         """The shards that none of these keys is read from."""
