@@ -57,7 +57,7 @@ def _rows(data: Path, folder: Path, weights: Path | None, turns: int) -> Iterato
     yield "match", _command("match")
     yield "extract again", quick("extract", data)
     yield "match again", quick("match")
-    yield "make match again", quick("make", "match")
+    yield "make match again", quick("make", "match", "ARGS=")
     for head in HEADS:
         yield f"train {head}", _command("train", "--head", head, "--out", f"{model}-{head}")
     for words in (["--help"], ["status"], ["report"], ["report", "--format", "html"]):

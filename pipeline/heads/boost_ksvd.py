@@ -14,6 +14,7 @@ from pipeline.heads.vectors import squared_distances, unit
 
 PARTICLES, PARTICLE_ROUNDS = 8, 10
 CODING_STEPS = 100
+WORTH_A_BASIS = 24  # atoms; fewer are learned before the basis would be found
 GROWTH_STEPS = 5  # for each size on the way; the atoms go on settling as later ones join
 
 
@@ -149,8 +150,10 @@ class BoostKSVD(KSVD):
 
     def _learn(self, x: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         # Atoms never leave the samples' span, so with few samples the work is done in its coordinates.
-        basis = np.linalg.qr(x.T)[0].T if len(x) < x.shape[1] else np.eye(x.shape[1], dtype=x.dtype)
-        x = x @ basis.T
+        basis = None
+        if len(x) < x.shape[1] and self.n_components >= WORTH_A_BASIS:
+            basis = np.linalg.qr(x.T)[0].T
+            x = x @ basis.T
         atoms, codes, path = x[:0], x[:, :0], []
         for size in range(1, self.n_components + 1):
             residuals = x - codes @ atoms
@@ -163,5 +166,5 @@ class BoostKSVD(KSVD):
                 self.max_iter if size == self.n_components else min(GROWTH_STEPS, self.max_iter),
             )
             path.append(atoms)
-        self.path_ = np.split(np.concatenate(path) @ basis, np.cumsum(range(1, self.n_components)))
+        self.path_ = path if basis is None else [atoms @ basis for atoms in path]
         return self.path_[-1]
