@@ -77,13 +77,13 @@ def _rows(data: Path, folder: Path, weights: Path | None, turns: int) -> Iterato
 
     draw_sample(many := folder / "many", MANY)
     sides, one = [many / "camera1", many / "camera2"], many / "camera1" / "sedan_0000.jpg"
-    yield f"search, {MANY:,} by {MANY:,} new images", _command("search", *sides, "--model", model)
-    yield f"search, one among {MANY:,} cached images", quick("search", one, sides[1], "--model", model)
     os.environ["SAMEVIEW_CACHE"] = str(folder / "pool")
     yield f"extract, dense, {2 * MANY:,} images", _command("extract", many, "--preset", "dense")
     yield f"match, dense, a pool of {POOL:,}", _command("match", "--train-pairs", POOL)
     for head in ("fusion", "boost-ksvd", "boost-ksvd-paper", "ksvd", "pcr", "nonmetric", "bot"):
-        yield f"train {head} on that pool", _command("train", "--head", head)
+        yield f"train {head} on that pool", _command("train", "--head", head, "--out", folder / head)
+    yield f"search, dense, {MANY:,} by {MANY:,} cached images", _command("search", *sides, "--model", folder / "fusion")
+    yield f"search, dense, one among {MANY:,}", quick("search", one, sides[1], "--model", folder / "fusion")
 
 
 def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:

@@ -69,7 +69,7 @@ def log_discriminative_ratio(codes: np.ndarray, same: np.ndarray) -> float:
 class KSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Minimises ½‖x − code·atoms‖² + alpha·‖code‖₁ (eq. 8), starting from samples drawn at random.
 
-    It stops when the atoms move by less than `tol` on average, or after `max_iter` updates.
+    It stops when an update lowers that by less than the share `tol`, or after `max_iter` updates.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -86,7 +86,7 @@ class KSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         n_components: int = 10,
         *,
         alpha: float = 0.1,
-        tol: float = 1e-3,
+        tol: float = 1e-4,
         max_iter: int = 100,
         random_state: Any = None,
     ) -> None:
@@ -99,7 +99,7 @@ class KSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         self._validate_params()
         x = validate_data(self, X, dtype=[np.float64, np.float32])
-        self.n_iter_ = 0
+        self.n_iter_, self._energy = 0, float(np.vdot(x, x))
         self.components_ = self._learn(x, check_random_state(self.random_state))
         self._n_features_out = len(self.components_)
         return self
@@ -117,15 +117,19 @@ class KSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _settle(self, x: np.ndarray, atoms: np.ndarray, codes: np.ndarray, most: int) -> np.ndarray:
         """Alternates coding with eq. 10's update of `atoms`, in place. Returns the codes."""
+        last = np.inf
         for _ in range(most):
             self.n_iter_ += 1
             codes = _descend(codes, x @ atoms.T, atoms @ atoms.T, self.alpha, 4)
-            before, usage, pull = atoms.copy(), codes.T @ codes, codes.T @ x
+            usage, pull = codes.T @ codes, codes.T @ x
             for j in np.flatnonzero(usage.diagonal()):
                 atom = pull[j] - usage[j] @ atoms + usage[j, j] * atoms[j]
                 atoms[j] = atom / max(np.sqrt(atom @ atom), 1e-30)
-            if np.linalg.norm(atoms - before, axis=1).mean() < self.tol:
+            error = self._energy + np.vdot(usage @ atoms - 2 * pull, atoms)
+            objective = error / 2 + self.alpha * np.abs(codes).sum()
+            if last - objective < self.tol * objective:
                 break
+            last = objective
         return codes
 
 
@@ -141,7 +145,7 @@ class BoostKSVD(KSVD):
         *,
         alpha: float = 0.1,
         seeding: str = "particles",
-        tol: float = 1e-3,
+        tol: float = 1e-4,
         max_iter: int = 100,
         random_state: Any = None,
     ) -> None:

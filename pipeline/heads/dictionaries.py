@@ -10,6 +10,8 @@ from sklearn.utils.extmath import randomized_svd
 from pipeline.heads.boost_ksvd import KSVD, BoostKSVD, sparse_codes
 from pipeline.heads.codes import CodeHead, CodeOptions
 
+TOLERANCE = 0.0  # atoms go on turning after the objective has flattened, which validation pairs reward a little
+
 
 class KSVDHead(CodeHead):
     @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class KSVDHead(CodeHead):
         alpha: float = 0.01
 
     def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
-        learners = (KSVD(size, alpha=self.options.alpha, random_state=seed) for size in sizes)
+        learners = (KSVD(size, alpha=self.options.alpha, tol=TOLERANCE, random_state=seed) for size in sizes)
         return [np.stack([learner.fit(x).components_ for x in views]) for learner in learners]
 
     def encode(self, x: np.ndarray, atoms: np.ndarray) -> np.ndarray:
@@ -32,7 +34,9 @@ class BoostKSVDHead(KSVDHead):
     sized_by_ratio = True
 
     def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
-        learner = BoostKSVD(max(sizes), alpha=self.options.alpha, seeding=self.options.seeding, random_state=seed)
+        learner = BoostKSVD(
+            max(sizes), alpha=self.options.alpha, seeding=self.options.seeding, tol=TOLERANCE, random_state=seed
+        )
         paths = [learner.fit(x).path_ for x in views]
         return [np.stack([path[size - 1] for path in paths]) for size in sizes]
 
