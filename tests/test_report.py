@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from pipeline.reporting import metrics
+from pipeline.reporting import html, metrics
 from tests.helpers import imports_of, ok, refused
 
 
@@ -30,6 +30,10 @@ def test_the_interval_resamples_vehicles_not_pairs():
     assert many == pytest.approx([0.782, 0.818], abs=0.005)
     assert few == pytest.approx([0.62, 0.96], abs=0.04)
     assert metrics.intervals(np.ones((1, 10), bool), np.arange(20).reshape(10, 2))[0, 0] < 0.8
+
+
+def test_a_flat_curve_gets_an_axis_from_zero():
+    assert html._ticks(np.full(5, 100.0)).tolist() == [0, 20, 40, 60, 80, 100]
 
 
 def test_formats_agree_and_keep_names_as_text(cache, model):

@@ -31,7 +31,9 @@ def _inline(image: Image.Image, form: str) -> str:
 
 def _ticks(values: np.ndarray) -> np.ndarray:
     """A few round numbers that span the values."""
-    rough = max(np.ptp(values), 1e-3) / 5
+    if np.ptp(values) < 0.01:  # a flat curve gives no scale of its own
+        values = np.r_[values, 0, 1]
+    rough = np.ptp(values) / 5
     step = next(s for s in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if s >= rough)
     first = np.floor(values.min() / step)
     return np.arange(first, max(np.ceil(values.max() / step), first + 1) + 1) * step
