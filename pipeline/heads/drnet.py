@@ -20,6 +20,7 @@ WIDTH = 256
 HEADS = 4
 POOLED = 2048
 MAX_BLOCKS = 16
+FEWEST_STEPS = 80  # in fewer, it does not even fit a tiny pool
 TOKEN = WIDTH // 8
 
 
@@ -109,7 +110,7 @@ class DRnet(Head):
         # The paper's 256 pairs a batch and 80 epochs, for its 100,000 pairs; less for a smaller pool.
         count = len(train_pairs)
         steps = math.ceil(count / np.clip(count // 100, 32, 256))
-        epochs = job.epochs or int(np.clip(count // 1250, 10, 80))
+        epochs = job.epochs or max(int(np.clip(count // 1250, 10, 80)), math.ceil(FEWEST_STEPS / steps))
 
         def loss(*batch: Tensor) -> Tensor:  # eq. 7
             return F.binary_cross_entropy_with_logits(net(*batch[:-1]), batch[-1].float())
