@@ -15,9 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from pipeline.errors import SameviewError
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.training import Schedule, tensors, train
+from pipeline.networks.matchers import HEADS, WIDTH
 
-WIDTH = 256
-HEADS = 4
 POOLED = 2048
 MAX_BLOCKS = 16
 FEWEST_STEPS = 80  # in fewer, it does not even fit a tiny pool
