@@ -9,17 +9,17 @@ import numpy as np
 from sklearn.decomposition import DictionaryLearning, sparse_encode
 
 from benchmarks.timing import machine, ratio, show, timed
+from pipeline.cache.folder import Cache
+from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.boost_ksvd import BoostKSVD
-from pipeline.heads.codes import image_vectors
+from pipeline.heads.dictionaries.codes import image_vectors
 from pipeline.heads.model import Model
 from pipeline.heads.vectors import unit
 from pipeline.protocol.pairs import EASY, POSITIVE, TRAIN
 from pipeline.protocol.splits import Protocol
-from pipeline.stages.cache import Cache
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
-from pipeline.stages.tasks import Where
 from pipeline.stages.train import open_pairs, train
 
 SEEDS = 5
@@ -53,7 +53,7 @@ def _qualities(cache: Cache) -> Iterator[list[str]]:
             atoms = Model.load(trained.model).head.arrays["atoms"][0]
             coherence = np.abs(atoms @ atoms.T)[np.triu_indices(SIZE, 1)]
             correct = ((trained.result.log_odds > 0) == (held["kind"] == POSITIVE))[held["split"] == EASY]
-            zeros = trained.result.exhibits["sizes"][0, 2]
+            zeros = trained.result.diagnostics["sizes"][0, 2]
             found.append((100 * zeros, coherence.mean(), coherence.max(), 100 * correct.mean()))
         spreads = zip(np.mean(found, 0), np.std(found, 0, ddof=1), (1, 3, 2, 1))
         yield [trained.result.name, *(f"{mean:.{n}f} ± {spread:.{n}f}" for mean, spread, n in spreads)]
@@ -61,8 +61,8 @@ def _qualities(cache: Cache) -> Iterator[list[str]]:
 
 def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
     cache = Cache(folder)
-    dataset = extract(data, cache, Where(weights), "dense")
-    match(cache, Where(weights), MatchOptions(Protocol(folds=5)))
+    dataset = extract(data, cache, Resources(weights), "dense")
+    match(cache, Resources(weights), MatchOptions(Protocol(folds=5)))
     x = image_vectors(open_pairs(cache, cache.run()).features, np.arange(min(len(dataset.records), 2000)), "resnet")
     header = ["Atoms", "scikit-learn, s", "Ours, s", "Ratio (range)", "Our objective against its"]
     show(f"A dictionary from {x.shape} values, on {machine()}", header, _speeds(unit(x - x.mean(0)), turns))

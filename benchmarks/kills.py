@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import machine, show, timed
+from pipeline.cache.folder import Cache
+from pipeline.cache.maintenance import check
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.stages.cache import Cache
 from pipeline.stages.report import saved_results
-from pipeline.stages.upkeep import check
 from pipeline.storage.store import Store, as_strings
 from pipeline.storage.usage import stores
 
@@ -25,7 +25,7 @@ KILLS = 50
 NERVOUS = """
 import sys
 from pipeline.commands import main
-from pipeline.stages import tasks
+from pipeline.execution import runner
 tasks.LARGEST_SHARD = 4
 if sys.argv[1] == "train":
     from pipeline.heads import training

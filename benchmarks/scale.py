@@ -11,16 +11,17 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.timing import Work, machine, show, take_turns
+from pipeline.cache import filling
+from pipeline.cache.digests import SETTLED_NS
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import digest
+from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.base import Job
 from pipeline.networks import features
 from pipeline.protocol.pairs import TRAIN, VAL, draw_pairs
 from pipeline.protocol.splits import Protocol
 from pipeline.stages import extract, match
-from pipeline.stages.cache import Cache
-from pipeline.stages.survey import SETTLED_NS
-from pipeline.stages.tasks import Where
 from pipeline.stages.train import open_pairs
 from pipeline.storage.shards import write_shard
 from pipeline.storage.store import image_keys
@@ -34,7 +35,7 @@ def _noise(count: int, dtype: str, *shape: int) -> np.ndarray:
     return (100 * np.random.default_rng(count).random((count, *shape))).astype(dtype)
 
 
-def _stand_in_images(networks: list, folders: list[Path], images: list, *rest: object) -> extract.Written:
+def _stand_in_images(networks: list, folders: list[Path], images: list, *rest: object) -> filling.Written:
     keys, count = image_keys(key for _, key in images), len(images)
     columns = {"grid": _noise(count, "i1", 4, 4), "pooled": _noise(count, "f2", 8)}
     return {0: write_shard(folders[0], ".h5", keys, columns)}, {}
@@ -64,7 +65,7 @@ class Scale:
         (self.folder / "data/train_test_split").mkdir()
         (self.folder / "data/train_test_split/vehicle_info.txt").write_text("\n".join(lines))
         time.sleep(SETTLED_NS / 1e9)
-        with patch.object(extract, "_write", _stand_in_images), patch.object(features, "match", _stand_in_pairs):
+        with patch.object(filling, "_write_images", _stand_in_images), patch.object(features, "match", _stand_in_pairs):
             self.extract()()
             self.match()()
 
@@ -79,10 +80,10 @@ class Scale:
         return lambda: open_pairs(self.cache, self.cache.run())
 
     def extract(self) -> Work:
-        return lambda: extract.extract(self.folder / "data", self.cache, Where(self.weights), "dense")
+        return lambda: extract.extract(self.folder / "data", self.cache, Resources(self.weights), "dense")
 
     def match(self) -> Work:
-        return lambda: match.match(self.cache, Where(self.weights), match.MatchOptions(Protocol(self.pairs)))
+        return lambda: match.match(self.cache, Resources(self.weights), match.MatchOptions(Protocol(self.pairs)))
 
     def epoch(self) -> Work:
         run, head = self.cache.run(), make_head("drnet-lg32", {"m": 0})

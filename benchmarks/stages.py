@@ -12,17 +12,17 @@ import numpy as np
 
 from benchmarks import agreement
 from benchmarks.timing import Timing, Work, machine, matrix_throughput, ratio, show, take_turns
+from pipeline.cache.folder import Cache
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Record
+from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.base import Job
 from pipeline.networks.presets import Network
 from pipeline.protocol.splits import Protocol
 from pipeline.reporting.tables import csv_text
-from pipeline.stages.cache import Cache
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
-from pipeline.stages.tasks import Where
 from pipeline.stages.train import open_pairs
 from pipeline.storage.shards import write_shard
 from pipeline.storage.store import Store
@@ -57,7 +57,7 @@ class Bench:
 
     folder: Path
     preset: str
-    where: Where
+    resources: Resources
 
     def cache(self, name: object = "cache") -> Cache:
         return Cache(self.folder / str(name))
@@ -65,13 +65,13 @@ class Bench:
     def _stock(self) -> "Stock":
         from benchmarks.stock import Stock
 
-        assert self.where.weights
-        return Stock(self.preset, self.where.weights, self.where.device)
+        assert self.resources.weights
+        return Stock(self.preset, self.resources.weights, self.resources.device)
 
     def our_extract(self) -> Work:
         def work() -> None:
             shutil.rmtree(self.folder / "cache", ignore_errors=True)
-            extract(self.folder / "manifest.csv", self.cache(), self.where, self.preset)
+            extract(self.folder / "manifest.csv", self.cache(), self.resources, self.preset)
 
         return work
 
@@ -84,7 +84,7 @@ class Bench:
 
         def work() -> None:
             shutil.rmtree(root / "pairs", ignore_errors=True)
-            match(Cache(root), self.where, MatchOptions(Protocol(), layers=layers))
+            match(Cache(root), self.resources, MatchOptions(Protocol(), layers=layers))
 
         return work
 
@@ -99,7 +99,7 @@ class Bench:
 
     def epoch(self) -> Work:
         pairs, head = open_pairs(self.cache(9), self.cache(9).run()), make_head("drnet", {})
-        head.device = self.where.device
+        head.device = self.resources.device
         count = EPOCH_PAIRS * (1 if head.device == "cpu" else 50)
         return partial(head.fit, pairs[np.arange(count) % len(pairs)], pairs[:8], Job(epochs=1))
 
@@ -163,7 +163,7 @@ def _operations(networks: list[Network], weights: Path | None) -> int:
     return total
 
 
-def _rows(data: Path, folder: Path, where: Where, turns: int, rate: float) -> Iterator[list[str]]:
+def _rows(data: Path, folder: Path, resources: Resources, turns: int, rate: float) -> Iterator[list[str]]:
     def each(timings: dict[str, Timing], count: int) -> dict[str, Timing]:
         return {name: Timing([s / count for s in timing.seconds], timing.peak) for name, timing in timings.items()}
 
@@ -172,7 +172,7 @@ def _rows(data: Path, folder: Path, where: Where, turns: int, rate: float) -> It
         return Timing(np.array(seconds).tolist(), max(timing.peak for _, timing in parts))
 
     def row(work: str, stock: Timing, ours: Timing, networks: list[Network], agrees: str = "") -> list[str]:
-        share = f"{_operations(networks, where.weights) / ours.median / rate:.0%}" if networks else ""
+        share = f"{_operations(networks, resources.weights) / ours.median / rate:.0%}" if networks else ""
         times = (f"{1000 * timing.median:,.{1 if timing.median > 0.002 else 3}f}" for timing in (stock, ours))
         memory = f"{size_text(stock.peak)}, {size_text(ours.peak)}"
         return [work, *times, ratio(stock.seconds, ours.seconds), memory, share, agrees]
@@ -180,7 +180,10 @@ def _rows(data: Path, folder: Path, where: Where, turns: int, rate: float) -> It
     records, extracts = read_dataset(data).records, {}
     vehicles = np.random.default_rng(0).permutation(sorted({record.vehicle for record in records})).tolist()
     for preset, count in (("paper", 4), ("aliked", 48)):
-        bench, chosen = Bench(folder / preset, preset, where), vehicles[: count * (1 if where.device == "cpu" else 8)]
+        bench, chosen = (
+            Bench(folder / preset, preset, resources),
+            vehicles[: count * (1 if resources.device == "cpu" else 8)],
+        )
         sample = [r._replace(type="") for v in chosen for r in [r for r in records if r.vehicle == v][:2]]
         write_manifest(bench.folder / "manifest.csv", sample)
         timings = take_turns({"ours": bench.our_extract, "stock": bench.stock_extract}, turns)
@@ -202,7 +205,7 @@ def _rows(data: Path, folder: Path, where: Where, turns: int, rate: float) -> It
     stock = summed((1, extracts["paper"]["stock"]), (PAIRS_PER_IMAGE, matches["stock"]))
     ours = summed((1, extracts["aliked"]["ours"]), (PAIRS_PER_IMAGE, matches["default"]))
     yield row(f"An image and {PAIRS_PER_IMAGE} pairs: aliked against stock paper", stock, ours, [])
-    count = EPOCH_PAIRS * (1 if where.device == "cpu" else 50)
+    count = EPOCH_PAIRS * (1 if resources.device == "cpu" else 50)
     epoch = each(take_turns({"ours": bench.epoch}, turns), count)["ours"]
     for preset, timings in extracts.items():
         uncached = summed((2, timings["stock"]), (1, matches["stock"]), (1, epoch))
@@ -217,6 +220,6 @@ def run(data: Path, folder: Path, weights: Path, turns: int) -> None:
     for device in ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]:
         name, rate = machine() if device == "cpu" else torch.cuda.get_device_name(device), matrix_throughput(device)
         title = f"Stages on {name}, whose matrix rate is {rate / 1e9:,.0f} GFLOP/s; {turns} turns"
-        show(title, HEADER, _rows(data, folder / device[:3], Where(weights, device), turns, rate))
+        show(title, HEADER, _rows(data, folder / device[:3], Resources(weights, device), turns, rate))
     if not torch.cuda.is_available():
         print("\nThere is no CUDA device, so the GPU is not measured.")

@@ -10,7 +10,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 from pipeline.errors import SameviewError
 
 if TYPE_CHECKING:
-    from pipeline.stages.verifier import Match, Verdict, Verifier
+    from pipeline.inference.verifier import Match, Verdict, Verifier
 
 __all__ = ["Match", "SameviewError", "Verdict", "Verifier"]
 
@@ -19,6 +19,6 @@ def __getattr__(name: str) -> Any:
     """Imports the Verifier on first use, so that `--help` does not wait for it."""
     if name not in __all__:
         raise AttributeError(name)
-    from pipeline.stages import verifier
+    from pipeline.inference import verifier
 
     return getattr(verifier, name)

@@ -15,7 +15,7 @@ def _own_home(tmp_path_factory):
     """Compiled networks go to a folder of the tests' own, and no setting of the user's applies."""
     for name in ("SAMEVIEW_CACHE", "SAMEVIEW_WEIGHTS"):
         os.environ.pop(name, None)
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("home"))
+    os.environ["XDG_CACHE_HOME"] = os.environ.get("SAMEVIEW_TEST_HOME") or str(tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ from PIL import Image
 
 from pipeline import SameviewError, Verifier
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.networks import runtime
+from pipeline.execution import runtime
+from pipeline.inference import search
 from pipeline.reporting.tables import csv_text
-from pipeline.stages import search
 from tests.helpers import imports_of, ok, refused
 
 

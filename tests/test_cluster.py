@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.kills import contents
-from pipeline.stages import tasks
+from pipeline.execution import runner
 from tests.helpers import ok, refused
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -52,7 +52,7 @@ def cluster(tmp_path):
 @pytest.mark.parametrize("dies_in", ["features", "pairs"])
 def test_a_cluster_equals_one_machine_when_a_worker_dies(dies_in, cluster, sample, weights, matched, monkeypatch):
     address, workers = cluster
-    monkeypatch.setattr(tasks, "LARGEST_SHARD", 4)
+    monkeypatch.setattr(runner, "LARGEST_SHARD", 4)
 
     def kill():
         wait_for(lambda: len(list(Path("cache", dies_in).glob("*/[!.]*"))) >= 4)
@@ -69,7 +69,7 @@ def test_a_cluster_equals_one_machine_when_a_worker_dies(dies_in, cluster, sampl
 
 
 def test_no_scheduler_at_the_address(cache, monkeypatch):
-    monkeypatch.setattr(tasks, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(runner, "CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

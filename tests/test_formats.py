@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.cache.folder import Cache
 from pipeline.heads.model import Model
 from pipeline.protocol.pairs import TRAIN
-from pipeline.stages.cache import Cache
 from pipeline.stages.report import saved_results
 from pipeline.stages.train import open_pairs
 from tests.helpers import ROOT, ok

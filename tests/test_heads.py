@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 
 from pipeline import Verifier
+from pipeline.cache.folder import Cache
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.errors import SameviewError
-from pipeline.heads import HEADS, codes, make_head, training
+from pipeline.heads import HEADS, make_head, training
 from pipeline.heads.base import Job
 from pipeline.heads.calibration import Calibration, sigmoid
+from pipeline.heads.dictionaries import codes
 from pipeline.heads.model import Model
 from pipeline.protocol.pairs import TRAIN, VAL
 from pipeline.reporting.metrics import calibration_error
-from pipeline.stages.cache import Cache
 from pipeline.stages.train import open_pairs, train
 from tests.helpers import ok, refused
 

@@ -13,11 +13,12 @@ from benchmarks.seeded import paper_model
 from benchmarks.stock import Stock
 from pipeline.datasets.images import decode, square
 from pipeline.errors import SameviewError
-from pipeline.networks import features, runtime
+from pipeline.execution import runtime
+from pipeline.execution.runner import Resources
+from pipeline.inference import image_set
+from pipeline.networks import features
 from pipeline.networks.loading import build, load_weights
 from pipeline.networks.weights import WeightsUnavailable, for_extraction, identify, locate, with_matcher
-from pipeline.stages import album
-from pipeline.stages.tasks import Where
 from tests.helpers import OPEN_SET
 
 SIZE = 128
@@ -32,7 +33,7 @@ def crops(sample):
 def computed(preset, folder, images, size=None, layers=None, device="cpu"):
     """Two images' features, and their pair record."""
     networks = with_matcher(for_extraction(preset, size, None, folder), layers, None, folder)
-    read = album.in_memory(networks, images, Where(folder, device)).features
+    read = image_set.in_memory(networks, images, Resources(folder, device)).features
     record = features.match(runtime.Engine(folder, device), read, np.array([[0, 1]]))
     return read, {name: column[0] for name, column in record.items()}
 

@@ -10,8 +10,11 @@ from tests.helpers import ROOT
 LAYERS = [
     "commands",
     "stages",
+    "inference",
     "reporting",
+    "cache",
     "heads",
+    "execution",
     "networks",
     "protocol",
     "datasets",
@@ -31,11 +34,11 @@ def imported(path):
 
 @pytest.mark.parametrize("layer", LAYERS[:-2])
 def test_imports_run_one_way(layer):
-    modules = {name for path in (ROOT / "pipeline" / layer).glob("*.py") for name in imported(path)}
+    modules = {name for path in (ROOT / "pipeline" / layer).rglob("*.py") for name in imported(path)}
     ours = {name.split(".")[1] for name in modules if name.startswith("pipeline.")}
     assert ours
     assert ours <= set(LAYERS[LAYERS.index(layer) :])
-    assert layer in ("heads", "networks") or "torch" not in {name.split(".")[0] for name in modules}
+    assert layer in ("heads", "execution", "networks") or "torch" not in {name.split(".")[0] for name in modules}
 
 
 def test_telemetry_is_off_before_any_library_is_imported():

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pipeline.heads.sing import Sing
+from pipeline.heads.training.sing import Sing
 
 # The six weights and two biases that the SING authors' optimiser has after these steps, in float64.
 EXPECTED = {

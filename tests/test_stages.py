@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pipeline.cache.folder import Cache
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.stages.cache import Cache
 from pipeline.stages.train import open_pairs
 from pipeline.storage.usage import size_of
 from tests.helpers import imports_of, ok, picture, refused
@@ -45,7 +45,7 @@ def test_presets_run_all_four_stages_and_verify(preset, folder, request, tmp_pat
 
 
 def test_demo_moves_to_dense_and_says_so(weights, no_hub, monkeypatch):
-    monkeypatch.setattr("pipeline.stages.demo.HEADS", ("ratio", "fusion"))
+    monkeypatch.setattr("pipeline.stages.demo.DEMO_HEADS", ("ratio", "fusion"))
     Path("resnet50.safetensors").symlink_to(weights / "resnet50.safetensors")
     done = ok("demo", "--vehicles", 15, "--weights", ".")
     assert "uses the dense preset" in done.err

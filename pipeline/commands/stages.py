@@ -38,11 +38,11 @@ def extract(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Store each image's keypoints and ResNet-50 features."""
-    from pipeline.stages.cache import Cache
+    from pipeline.cache.folder import Cache
+    from pipeline.execution.runner import Resources
     from pipeline.stages.extract import extract
-    from pipeline.stages.tasks import Where
 
-    extract(data, Cache(cache), Where(weights, device, scheduler), preset and preset.value, size, points)
+    extract(data, Cache(cache), Resources(weights, device, scheduler), preset and preset.value, size, points)
 
 
 @app.command()
@@ -55,8 +55,8 @@ def pairs(
     cache: o.CacheDir = o.CACHE,
 ) -> None:
     """Write the protocol's pairs as CSV. Runs no network."""
+    from pipeline.cache.folder import Cache
     from pipeline.reporting.tables import csv_text
-    from pipeline.stages.cache import Cache
     from pipeline.stages.pairs import pair_rows
 
     o.refuse_overwriting([out], [data, data / "manifest.csv"])
@@ -79,14 +79,14 @@ def match(
     scheduler: o.Scheduler = None,
 ) -> None:
     """Draw pairs, and match those that the cache lacks. The pairs, layers and k stay until you change them."""
-    from pipeline.stages.cache import Cache
+    from pipeline.cache.folder import Cache
+    from pipeline.execution.runner import Resources
     from pipeline.stages.match import MatchOptions, match
-    from pipeline.stages.tasks import Where
 
     drawn = any(given is not None for given in (train_pairs, easy_types, seed, folds))
     protocol = _protocol(train_pairs, easy_types, seed, folds) if drawn else None
     options = MatchOptions(protocol, str(pairs.absolute()) if pairs else None, layers, k)
-    match(Cache(cache), Where(weights, device, scheduler), options)
+    match(Cache(cache), Resources(weights, device, scheduler), options)
 
 
 @app.command()
@@ -105,7 +105,7 @@ def train(
     device: o.Device = "auto",
 ) -> None:
     """Train a head from the cache, and print its rows."""
-    from pipeline.stages.cache import Cache
+    from pipeline.cache.folder import Cache
     from pipeline.stages.report import report
     from pipeline.stages.score import score_external
     from pipeline.stages.train import train
@@ -128,7 +128,7 @@ def train(
 @app.command()
 def score(model: o.ModelFile, name: o.RowName = None, cache: o.CacheDir = o.CACHE, device: o.Device = "auto") -> None:
     """Add a model from another data set to this cache's report, with its threshold unchanged."""
-    from pipeline.stages.cache import Cache
+    from pipeline.cache.folder import Cache
     from pipeline.stages.report import report
     from pipeline.stages.score import score_model
 
@@ -146,7 +146,7 @@ def report(
     cache: o.CacheDir = o.CACHE,
 ) -> None:
     """Print each trained head's accuracy on each split."""
-    from pipeline.stages.cache import Cache
+    from pipeline.cache.folder import Cache
     from pipeline.stages.report import report
 
     o.emit(report(Cache(cache), form or SUFFIXES.get(out.suffix.lower() if out else "", "table")), out)
@@ -163,7 +163,7 @@ def demo(
     device: o.Device = "auto",
 ) -> None:
     """Run all four stages on a synthetic sample, in the folder `demo` of the cache."""
+    from pipeline.execution.runner import Resources
     from pipeline.stages.demo import demo
-    from pipeline.stages.tasks import Where
 
-    o.emit(demo(cache / "demo", Where(weights, device), preset and preset.value, vehicles), None)
+    o.emit(demo(cache / "demo", Resources(weights, device), preset and preset.value, vehicles), None)

@@ -11,7 +11,7 @@ from pipeline.datasets.images import image_files, is_junk
 from pipeline.datasets.manifest import VIEW_NAMES, label, read_image_rows, read_manifest
 from pipeline.datasets.records import Dataset, Record
 from pipeline.datasets.tables import label_file, locate, read_text, readings
-from pipeline.errors import SameviewError, some
+from pipeline.errors import SameviewError, listing
 
 SYNTHETIC_MARK = "SYNTHETIC.txt"
 VERI_FOLDERS = ("image_train", "image_test", "image_query")
@@ -179,7 +179,7 @@ def _read_folder(root: Path) -> Dataset:
     for _ in range(3):  # archives often unpack one or two folders down
         readers = {str(folder): read for folder in level if (read := _reader(folder))}
         if len(readers) > 1:
-            raise SameviewError(f"{root} holds several data sets. Name one:{some(sorted(readers))}")
+            raise SameviewError(f"{root} holds several data sets. Name one:{listing(sorted(readers))}")
         if readers:
             return readers.popitem()[1]()
         entries = (entry for folder in level for entry in os.scandir(folder))

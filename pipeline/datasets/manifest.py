@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.datasets.records import Dataset, Record
 from pipeline.datasets.tables import ImagePaths, read_table
-from pipeline.errors import SameviewError, log, some
+from pipeline.errors import SameviewError, listing, log
 
 UNKNOWN = {"unknown", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}
 SPLIT_NAMES = {
@@ -60,7 +60,7 @@ def read_manifest(path: Path) -> Dataset:
         if by_spelling[r.vehicle.casefold()] != r.vehicle
     }
     if twins:
-        log.warning("These vehicles differ only in letter case, and count as two:%s", some(sorted(twins)))
+        log.warning("These vehicles differ only in letter case, and count as two:%s", listing(sorted(twins)))
     return Dataset(str(path.absolute()), "manifest", list(by_path.values()))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from pipeline.errors import SameviewError, some
+from pipeline.errors import SameviewError, listing
 
 MAX_LABEL_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
@@ -128,7 +128,7 @@ class ImagePaths:
         if self.missing:
             raise SameviewError(
                 f"{self.table} names files that do not exist. Paths are absolute, or relative to "
-                f"{self.folder}. Correct or remove:{some(self.missing)}"
+                f"{self.folder}. Correct or remove:{listing(self.missing)}"
             )
 
 

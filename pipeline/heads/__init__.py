@@ -13,17 +13,17 @@ if TYPE_CHECKING:
 # name: (module.Class, the options that make this row differ from the class's defaults)
 HEADS: dict[str, tuple[str, dict[str, Any]]] = {
     "ratio": ("ratio.Ratio", {}),
-    "fusion": ("fusion.Fusion", {}),
+    "fusion": ("fusion.head.Fusion", {}),
     "drnet": ("drnet.DRnet", {}),
     "drnet-lg32": ("drnet.DRnet", {"resnet": False}),
     "drnet-sp-lg32": ("drnet.DRnet", {"resnet": False, "input": "sp-lg"}),
     "drnet-sp32": ("drnet.DRnet", {"resnet": False, "input": "sp"}),
-    "boost-ksvd": ("dictionaries.BoostKSVDHead", {}),
-    "boost-ksvd-joined": ("dictionaries.BoostKSVDHead", {"form": "joined"}),
-    "boost-ksvd-paper": ("dictionaries.BoostKSVDHead", {"form": "joined", "input": "image"}),
-    "ksvd": ("dictionaries.KSVDHead", {}),
-    "pcr": ("dictionaries.PCR", {}),
-    "nonmetric": ("dictionaries.Nonmetric", {}),
+    "boost-ksvd": ("dictionaries.heads.BoostKSVDHead", {}),
+    "boost-ksvd-joined": ("dictionaries.heads.BoostKSVDHead", {"form": "joined"}),
+    "boost-ksvd-paper": ("dictionaries.heads.BoostKSVDHead", {"form": "joined", "input": "image"}),
+    "ksvd": ("dictionaries.heads.KSVDHead", {}),
+    "pcr": ("dictionaries.heads.PCR", {}),
+    "nonmetric": ("dictionaries.heads.Nonmetric", {}),
     "bot": ("bot.BagOfTricks", {}),
 }
 

@@ -68,7 +68,7 @@ class Head(ABC):
         self.options = options
         self.device = "cpu"
         self.arrays: Arrays = {}  # all that `fit` learns: this is what a model file holds
-        self.exhibits: Arrays = {}  # curves and pictures for the report
+        self.diagnostics: Arrays = {}  # curves and pictures for the report
 
     @abstractmethod
     def fit(self, train: Pairs, val: Pairs, job: Job) -> None: ...

@@ -15,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from pipeline.errors import SameviewError
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.training import Schedule, tensors, train
-from pipeline.networks.matchers import HEADS, WIDTH
+from pipeline.networks.matchers import ATTENTION_HEADS, WIDTH
 
 POOLED = 2048
 MAX_BLOCKS = 16
@@ -36,8 +36,8 @@ class Network(nn.Module):
         super().__init__()
         self.token_norm = nn.BatchNorm1d(given)
         self.project = nn.Identity() if given == WIDTH else nn.Linear(given, WIDTH)
-        self.encoding = LearnableFourierPositionalEncoding(2, WIDTH // HEADS)
-        self.blocks = nn.ModuleList(TransformerLayer(WIDTH, HEADS) for _ in range(blocks))
+        self.encoding = LearnableFourierPositionalEncoding(2, WIDTH // ATTENTION_HEADS)
+        self.blocks = nn.ModuleList(TransformerLayer(WIDTH, ATTENTION_HEADS) for _ in range(blocks))
         self.token = _mlp(WIDTH, 128, 64, TOKEN)
         self.pooled_norm = nn.BatchNorm1d(POOLED) if resnet else None
         side = k * TOKEN + POOLED * resnet

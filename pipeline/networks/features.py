@@ -1,13 +1,13 @@
 """Images to feature records, and two of those to a pair record. Every stage computes through here."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 from PIL import Image
 
 from pipeline.datasets.images import THUMBNAIL, square
 from pipeline.networks.presets import BACKBONE_SIZE, DIMENSIONS, GRID, Network, Networks
-from pipeline.networks.runtime import Engine
 
 Arrays = dict[str, np.ndarray]
 Read = Callable[[str, np.ndarray], np.ndarray]  # a column's rows, for an index of any shape
@@ -22,6 +22,10 @@ PAIR_TYPES = {
     "matches": "i2",
     "match_scores": "f2",
 }
+
+
+class Engine(Protocol):
+    def run(self, network: Network, *inputs: np.ndarray) -> list[np.ndarray]: ...
 
 
 def stack(records: Iterable[Arrays], join: Callable[..., np.ndarray] = np.concatenate) -> Arrays:

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pipeline.errors import SameviewError, some
+from pipeline.errors import SameviewError, listing
 from pipeline.networks import weights
 from pipeline.networks.aliked import Aliked
 from pipeline.networks.matchers import Glue, NearestNeighbours, stock_lightglue
@@ -78,7 +78,7 @@ def load_weights(name: str, path: Path, points: int = 0) -> tuple[nn.Module, str
     faults += [f"{key} does not fit" for key, tensor in state.items() if wanted.get(key) != tensor.shape]
     faults += [f"{key} is not finite" for key, tensor in state.items() if not tensor.isfinite().all()]
     if faults:
-        raise SameviewError(f"{path} does not hold weights for {name}. Download it again.{some(faults, 3)}")
+        raise SameviewError(f"{path} does not hold weights for {name}. Download it again.{listing(faults, 3)}")
     module.load_state_dict(own | state)
     return module.eval(), fingerprint(*(state[key].detach().numpy() for key in sorted(state)))
 

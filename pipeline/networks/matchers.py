@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from kornia.feature.lightglue import LightGlue
 from torch import Tensor, nn
 
-HEADS = 4
+ATTENTION_HEADS = 4
 WIDTH = 256
 NEVER = -1e4  # a logit that loses to every real one, and is finite in float16
 DENSE_TEMPERATURE = 0.05
@@ -73,7 +73,10 @@ class _Block(nn.Module):
         self.ffn = nn.Sequential(first, *ffn[1:])
 
     def project(self, x: Tensor) -> list[Tensor]:
-        return [p(x).view(-1, int(x.shape[1]), HEADS, WIDTH // HEADS).transpose(1, 2) for p in self.projections]
+        return [
+            p(x).view(-1, int(x.shape[1]), ATTENTION_HEADS, WIDTH // ATTENTION_HEADS).transpose(1, 2)
+            for p in self.projections
+        ]
 
     def forward(self, x: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         message = F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)
@@ -95,7 +98,7 @@ class Glue(nn.Module):
         self.assignment = stock.log_assignment[layers - 1]
         # Wqkv's rows run (head, rotary pair, member, qkv). With each head's first members before its
         # second ones, the rotation swaps two halves and needs no interleaving.
-        rows = torch.arange(3 * WIDTH).view(HEADS, -1, 2, 3)
+        rows = torch.arange(3 * WIDTH).view(ATTENTION_HEADS, -1, 2, 3)
         q, key, v = rows[..., 0].mT.flatten(), rows[..., 1].mT.flatten(), rows[..., 2].flatten()
         self.own: Any = nn.ModuleList()
         self.other: Any = nn.ModuleList()

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from pipeline.heads.base import Pairs
-from pipeline.heads.overlay import Overlay
+from pipeline.heads.fusion.overlay import Overlay
 from pipeline.heads.ratio import THRESHOLD
 
 SIDE, MARGIN, LINE = 380, 16, 28

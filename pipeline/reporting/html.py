@@ -72,7 +72,7 @@ def _rocs(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
 
 
 def _sizes(results: list[Result]) -> Iterator[dict[str, Any]]:
-    tried = {head: r.exhibits["sizes"] for head, r in enumerate(results) if len(r.exhibits.get("sizes", ())) > 1}
+    tried = {head: r.diagnostics["sizes"] for head, r in enumerate(results) if len(r.diagnostics.get("sizes", ())) > 1}
     for column, (title, scale) in enumerate(SIZE_CURVES if tried else (), 1):
         curves = {head: rows[:, [0, column]] * [1, scale] for head, rows in tried.items()}
         yield _chart(title, "Atoms", [2, 4, 8, 16, 32, 64], curves)
@@ -96,12 +96,12 @@ def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
             "name": result.name,
             "colour": COLOURS[number % len(COLOURS)],
             "dashes": DASHES[number // len(COLOURS) % len(DASHES)],
-            "size": result.exhibits.get("size"),
+            "size": result.diagnostics.get("size"),
             "mistakes": _mistakes(evaluation, result),
             "pictures": {
-                name: [_inline(Image.fromarray(pixels), "png") for pixels in result.exhibits[name]]
+                name: [_inline(Image.fromarray(pixels), "png") for pixels in result.diagnostics[name]]
                 for name in PICTURES
-                if name in result.exhibits
+                if name in result.diagnostics
             },
         }
         for number, result in enumerate(results)

@@ -15,7 +15,7 @@ class Result:
     name: str
     remark: str
     log_odds: np.ndarray
-    exhibits: dict[str, np.ndarray] = field(default_factory=dict)
+    diagnostics: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass

@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
+from pipeline.cache.folder import Cache
 from pipeline.datasets.layouts import SYNTHETIC_MARK
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.errors import SameviewError, log
+from pipeline.execution.runner import Resources
 from pipeline.networks.presets import PRESETS
 from pipeline.networks.weights import WeightsUnavailable, locate
-from pipeline.stages.cache import Cache
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
 from pipeline.stages.report import report
-from pipeline.stages.tasks import Where
 from pipeline.stages.train import train
 
-HEADS = ("ratio", "drnet", "boost-ksvd", "fusion")
+DEMO_HEADS = ("ratio", "drnet", "boost-ksvd", "fusion")
 
 
 def _preset(weights: Path | None) -> str:
@@ -27,15 +27,15 @@ def _preset(weights: Path | None) -> str:
     return "aliked"
 
 
-def demo(folder: Path, where: Where, preset: str | None, vehicles: int) -> str:
+def demo(folder: Path, resources: Resources, preset: str | None, vehicles: int) -> str:
     sample, cache = folder / "sample", Cache(folder)
     if (sample / "manifest.csv").exists() and not (sample / SYNTHETIC_MARK).exists():
         raise SameviewError(f"{sample} holds a data set that the demo did not draw. Give another --cache.")
     draw_sample(sample, vehicles)
     log.info("Drew %d synthetic vehicles in %s.", vehicles, sample)
-    extract(sample, cache, where, preset or _preset(where.weights))
-    match(cache, where, MatchOptions())
-    for head in HEADS:
-        train(cache, head, {}, out=folder / f"{head}.safetensors", device=where.device)
+    extract(sample, cache, resources, preset or _preset(resources.weights))
+    match(cache, resources, MatchOptions())
+    for head in DEMO_HEADS:
+        train(cache, head, {}, out=folder / f"{head}.safetensors", device=resources.device)
     log.info("The models are in %s.", folder)
     return report(cache)

@@ -1,20 +1,18 @@
 """match: pairs of images to pair records in zarr."""
 
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.cache.filling import fill_pairs
+from pipeline.cache.folder import Cache
 from pipeline.errors import SameviewError, log
-from pipeline.networks import features, weights
-from pipeline.networks.runtime import Engine
+from pipeline.execution.runner import Resources
+from pipeline.networks import weights
 from pipeline.protocol.pairs import draw_pairs
 from pipeline.protocol.splits import Protocol
-from pipeline.stages.cache import Cache, Stored
 from pipeline.stages.pairs import describe, last_draw, users_pairs
-from pipeline.stages.tasks import Task, Tick, Where, announce, run_tasks
-from pipeline.storage.shards import Shard, write_shard
 
 
 @dataclass(frozen=True)
@@ -36,36 +34,7 @@ def _last_options(cache: Cache, preset: str) -> MatchOptions:
     return MatchOptions(drawn, saved["pairs"], saved["layers"], saved["k"])
 
 
-def _write(folder: Path, stored: Stored, pairs: np.ndarray, engine: Engine, tick: Tick) -> Shard:
-    """One task. It reads its own features, so none pass through a cluster's client."""
-    assert stored.networks.matcher
-    step, results = engine.batch(stored.networks.matcher), []
-    for start in range(0, len(pairs), step):
-        results.append(features.match(engine, stored.features, pairs[start : start + step]))
-        tick(min(step, len(pairs) - start))
-    return write_shard(folder, ".zarr", stored.pair_keys(pairs), features.stack(results))
-
-
-def fill(cache: Cache, stored: Stored, pairs: np.ndarray, where: Where) -> None:
-    """Matches those of the (n, 2) pairs that the cache lacks, each once."""
-    matcher = stored.networks.matcher
-    assert matcher
-    store = cache.store(matcher)
-    store.discard(store.damaged)
-    distinct = pairs[np.sort(np.unique(pairs @ [len(stored.keys), 1], return_index=True)[1])]
-    todo = distinct[store.find(stored.pair_keys(distinct)) < 0]
-    announce(cache.root, "pair", len(distinct), len(todo), len(todo) * features.record_bytes(matcher))
-
-    def make(share: np.ndarray) -> Task[Shard]:
-        images, renumbered = np.unique(todo[share], return_inverse=True)
-        return partial(_write, store.folder, stored.take(images), renumbered.reshape(-1, 2))
-
-    if len(todo):
-        run_tasks(where, matcher, len(todo), make, store.add)
-        store.save()
-
-
-def match(cache: Cache, where: Where, given: MatchOptions) -> np.ndarray:
+def match(cache: Cache, resources: Resources, given: MatchOptions) -> np.ndarray:
     if given.pairs and given.protocol:
         raise SameviewError("--pairs takes the place of --train-pairs, --easy-types, --seed and --folds. Drop those.")
     cache.recall("extract")
@@ -78,8 +47,8 @@ def match(cache: Cache, where: Where, given: MatchOptions) -> np.ndarray:
             log.info("Keeping the last choice of pairs. For the default one, give --seed 0.")
         options = MatchOptions(protocol, chosen.pairs, given.layers or last.layers, given.k or last.k)
 
-        where = Where(cache.weights(where.weights), where.device, where.scheduler)
-        networks = weights.with_matcher(networks, options.layers, options.k, where.weights)
+        resources = Resources(cache.weights(resources.weights), resources.device, resources.scheduler)
+        networks = weights.with_matcher(networks, options.layers, options.k, resources.weights)
         stored = cache.stored(networks, [record.digest for record in dataset.records])
         pairs = None
         if options.pairs:
@@ -92,7 +61,7 @@ def match(cache: Cache, where: Where, given: MatchOptions) -> np.ndarray:
         settings = "".join(f", {name} {value}" for name, value in networks.every[-1].options.items() if value)
         log.info("Preset %s%s. Pairs: %s.", networks.preset, settings, describe(pairs))
 
-        cache.state["weights"] = where.weights and str(where.weights)
+        cache.state["weights"] = resources.weights and str(resources.weights)
         cache.save_run(networks, pairs, asdict(options), describe(pairs))
-        fill(cache, stored, pairs["images"], where)
+        fill_pairs(cache, stored, pairs["images"], resources)
     return pairs

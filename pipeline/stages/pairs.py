@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.cache.digests import digests, index_dataset, report_left_out, require_images
+from pipeline.cache.folder import Cache, labels
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
 from pipeline.datasets.manifest import read_labelled_pairs
 from pipeline.datasets.records import Dataset
-from pipeline.errors import SameviewError, log, some
+from pipeline.errors import SameviewError, listing, log
 from pipeline.networks.presets import Networks
 from pipeline.progress import progress
 from pipeline.protocol.pairs import KINDS, POSITIVE, draw_pairs, given_pairs
 from pipeline.protocol.splits import SPLITS, Protocol
-from pipeline.stages.cache import Cache, labels
-from pipeline.stages.survey import digests, report_left_out, require_images, survey
 from pipeline.storage.store import image_keys
 
 EDITED_SHARE = 0.1
@@ -27,7 +27,7 @@ def describe(pairs: np.ndarray) -> str:
 
 def pair_rows(data: Path, protocol: Protocol, cache: Cache) -> Iterator[tuple[str, str, int, str, str]]:
     """The pairs that `match` would draw, with no network. An image that has features needs no trial decoding."""
-    dataset = survey(data, cache.root)
+    dataset = index_dataset(data, cache.root)
     doubtful = dataset.records
     if "extract" in cache.state:
         store = cache.store(Networks.parse(cache.state["extract"]["networks"]).backbone)
@@ -92,7 +92,7 @@ def users_pairs(path: Path, dataset: Dataset, cache: Cache) -> np.ndarray:
     numbers = image_numbers([image for pair in listed for image in (pair.image0, pair.image1)], dataset, cache)
     if strange := [f"line {p.line}: {image}" for p in listed for image in (p.image0, p.image1) if image not in numbers]:
         raise SameviewError(
-            f"{path} names images that are not in {dataset.source}. Extract a data set that has them.{some(strange)}"
+            f"{path} names images that are not in {dataset.source}. Extract a data set that has them.{listing(strange)}"
         )
     usable = [pair for pair in listed if min(numbers[pair.image0], numbers[pair.image1]) >= 0]
     if len(usable) < len(listed):

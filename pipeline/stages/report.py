@@ -6,13 +6,13 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
+from pipeline.cache.folder import Cache, Run
 from pipeline.datasets.images import decode, digest, read_bytes
 from pipeline.errors import SameviewError
 from pipeline.heads import HEADS
 from pipeline.protocol.pairs import TRAIN
 from pipeline.reporting import tables
 from pipeline.reporting.results import Evaluation, Result
-from pipeline.stages.cache import Cache, Run
 from pipeline.storage.files import read_arrays
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.cache.folder import Cache, Run
+from pipeline.datasets.embeddings import read_embeddings
 from pipeline.datasets.manifest import read_scores
-from pipeline.errors import SameviewError, some
+from pipeline.errors import SameviewError, listing
+from pipeline.execution.devices import devices
 from pipeline.heads.calibration import Calibration
-from pipeline.heads.external import read_embeddings
 from pipeline.heads.model import Model
 from pipeline.heads.vectors import cosine
-from pipeline.networks.runtime import devices
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.reporting.results import Result
-from pipeline.stages.cache import Cache, Run
 from pipeline.stages.pairs import image_numbers
 from pipeline.stages.train import open_pairs, require_both_kinds, save_result, short_keys
 
@@ -37,7 +37,7 @@ def score_model(cache: Cache, path: Path, name: str | None = None, device: str =
         ]
         raise SameviewError(
             f"{path} was trained on other networks' features than this cache holds. Extract and match with the "
-            f"model's preset ({model.networks.preset}), weights and settings.{some(described)}"
+            f"model's preset ({model.networks.preset}), weights and settings.{listing(described)}"
         )
     model.head.device = devices(device)[0]
     pairs = open_pairs(cache, run)[run.pairs["split"] != TRAIN]
@@ -70,7 +70,7 @@ def score_external(cache: Cache, path: Path, name: str | None = None) -> Result:
         lacking = [f"{records[a].path}, {records[b].path}" for a, b in images[np.isnan(scores)]]
     if lacking:
         raise SameviewError(
-            f"{path} lacks some validation or test pairs (`sameview pairs` lists them). Add:{some(lacking)}"
+            f"{path} lacks some validation or test pairs (`sameview pairs` lists them). Add:{listing(lacking)}"
         )
 
     same, log_odds = held.pairs["kind"] == POSITIVE, np.zeros(len(scores))

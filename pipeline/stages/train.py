@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.cache.folder import Cache, Run, locked
 from pipeline.errors import SameviewError, log
+from pipeline.execution.devices import devices
 from pipeline.heads import make_head, row_name
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
-from pipeline.networks.runtime import devices
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting.results import Result
-from pipeline.stages.cache import Cache, Run, locked
 from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
 from pipeline.storage.store import image_keys
 
@@ -53,7 +53,7 @@ def file_stem(row: str) -> str:
 
 def save_result(run: Run, result: Result) -> None:
     path = run.folder / f"{file_stem(result.name)}.scores.npz"
-    write_arrays(path, {"name": result.name, "remark": result.remark}, log_odds=result.log_odds, **result.exhibits)
+    write_arrays(path, {"name": result.name, "remark": result.remark}, log_odds=result.log_odds, **result.diagnostics)
 
 
 @dataclass
@@ -95,8 +95,8 @@ def train(
     with locked(run.folder / f"{stem}.lock") if keep else nullcontext():
         done = read_arrays(unfinished / "folds.npz") if keep else None
         first = Model.load(unfinished / "model.safetensors") if done else None
-        exhibits = done[1] if done else {}
-        log_odds = exhibits.pop("log_odds", np.zeros(len(pairs)))
+        diagnostics = done[1] if done else {}
+        log_odds = diagnostics.pop("log_odds", np.zeros(len(pairs)))
         for fold in range(done[0] if done else 0, run.folds):
             head = make_head(name, options)
             head.device = device
@@ -105,14 +105,14 @@ def train(
             held = (run.pairs["fold"] == fold) & (run.pairs["split"] != TRAIN)
             log_odds[held] = model.log_odds(pairs[held])
             if fold == 0:
-                first, exhibits = model, head.exhibits
+                first, diagnostics = model, head.diagnostics
             if job.checkpoint and fold + 1 < run.folds:
                 if fold == 0:
                     model.save(unfinished / "model.safetensors")
-                write_arrays(unfinished / "folds.npz", fold + 1, log_odds=log_odds, **exhibits)
+                write_arrays(unfinished / "folds.npz", fold + 1, log_odds=log_odds, **diagnostics)
                 remove(job.checkpoint)
         assert first
-        result = Result(row, first.head.remark, log_odds[run.pairs["split"] != TRAIN], exhibits)
+        result = Result(row, first.head.remark, log_odds[run.pairs["split"] != TRAIN], diagnostics)
         if keep:
             remove(run.folder / f"{stem}.scores.npz")  # never one model beside another's scores
             first.save(kept)

@@ -8,7 +8,7 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.utils.extmath import randomized_svd
 
 from pipeline.heads.boost_ksvd import KSVD, BoostKSVD, sparse_codes
-from pipeline.heads.codes import CodeHead, CodeOptions
+from pipeline.heads.dictionaries.codes import CodeHead, CodeOptions
 
 TOLERANCE = 0.0  # atoms go on turning after the objective has flattened, which validation pairs reward a little
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import balanced, logistic
-from pipeline.heads.overlay import Overlay, average, middle
+from pipeline.heads.fusion.overlay import Overlay, average, centre_prior
 from pipeline.heads.vectors import cosine
 from pipeline.networks.features import cells
 from pipeline.networks.presets import GRID
@@ -32,7 +32,7 @@ def evidence(pairs: Pairs) -> np.ndarray:
     overlay = Overlay.of(pairs)
     weights, detail = overlay.weights, overlay.detail()
     difference, amount = (average(part, weights) for part in overlay.chroma())
-    central = np.broadcast_to(np.sqrt(middle(cells(GRID))).reshape(GRID, GRID), weights.shape)
+    central = np.broadcast_to(np.sqrt(centre_prior(cells(GRID))).reshape(GRID, GRID), weights.shape)
     both_ways = [
         average(overlay.structure(), weights),
         average(detail, weights),

@@ -8,10 +8,10 @@ import numpy as np
 
 from pipeline.datasets.images import THUMBNAIL
 from pipeline.errors import SameviewError
-from pipeline.heads import svm
-from pipeline.heads.alignment import Alignment, homogeneous, sample
 from pipeline.heads.base import Head, Job, Pairs
-from pipeline.heads.overlay import middle
+from pipeline.heads.dictionaries import svm
+from pipeline.heads.fusion.alignment import Alignment, homogeneous, sample
+from pipeline.heads.fusion.overlay import centre_prior
 from pipeline.heads.vectors import unit
 from pipeline.networks.features import Arrays, Read, cells
 from pipeline.networks.presets import GRID
@@ -42,7 +42,9 @@ def image_vectors(features: Read, images: np.ndarray, source: str) -> np.ndarray
         blocks = pixels.reshape(*images.shape, SIDE, THUMBNAIL // SIDE, SIDE, THUMBNAIL // SIDE, 3)
         return blocks.mean((-4, -2), dtype="f4").reshape(*images.shape, -1) / 255
     pooled = unit(np.sqrt(features("pooled", images).astype("f4")))
-    return np.concatenate([pooled, TEXTURE_WEIGHT * unit(middle(cells(GRID)) ** 2 @ features("grid", images))], -1)
+    return np.concatenate(
+        [pooled, TEXTURE_WEIGHT * unit(centre_prior(cells(GRID)) ** 2 @ features("grid", images))], -1
+    )
 
 
 class CodeHead(Head):
@@ -161,8 +163,8 @@ class CodeHead(Head):
         atoms = dictionaries[int(np.array(curves)[:, 3 if self.sized_by_ratio else 4].argmax())]
         self.arrays["atoms"] = atoms
         self.arrays.update(svm.tune(*examples(atoms, rows)[:2])[0])
-        self.exhibits = {"sizes": np.array(curves)[:, :4], "size": np.array(atoms.shape[1])}
-        self.exhibits |= self._pictures(val[val.same][:SHOWN])
+        self.diagnostics = {"sizes": np.array(curves)[:, :4], "size": np.array(atoms.shape[1])}
+        self.diagnostics |= self._pictures(val[val.same][:SHOWN])
 
     def _pictures(self, pairs: Pairs) -> Arrays:
         """The first view's atoms, and some validation images above their reconstructions."""

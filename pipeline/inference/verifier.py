@@ -11,19 +11,20 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import ImageLike, decode
 from pipeline.datasets.layouts import list_images
 from pipeline.errors import SameviewError, log
+from pipeline.execution import runtime
+from pipeline.execution.runner import Resources, map_batches
+from pipeline.execution.runtime import Engine
 from pipeline.heads.base import Pairs
 from pipeline.heads.calibration import sigmoid
 from pipeline.heads.model import Model, featureless
-from pipeline.networks import features, runtime
-from pipeline.networks.runtime import Engine
+from pipeline.inference import image_set, search
+from pipeline.inference.image_set import ImageSet
+from pipeline.networks import features
 from pipeline.networks.weights import require
-from pipeline.stages import album, search
-from pipeline.stages.album import Album
-from pipeline.stages.cache import Cache
-from pipeline.stages.tasks import Where, map_batches
 
 PathLike = str | os.PathLike[str]
 Images = ImageLike | Iterable[ImageLike]
@@ -69,12 +70,12 @@ def _listed(images: Images) -> tuple[list[ImageLike], list[str | int]]:
 class Verifier:
     """Takes paths, PIL images, and RGB or grey arrays. Start with `Verifier.load`."""
 
-    def __init__(self, model: Model, where: Where, cache: Path | None, false_accept_rate: float | None) -> None:
-        self._model, self._where, self._folder, self._rate = model, where, cache, false_accept_rate
+    def __init__(self, model: Model, resources: Resources, cache: Path | None, false_accept_rate: float | None) -> None:
+        self._model, self._resources, self._folder, self._rate = model, resources, cache, false_accept_rate
         self._threshold = model.calibration.threshold(false_accept_rate)
-        model.head.device = runtime.devices(where.device)[0]
+        model.head.device = runtime.devices(resources.device)[0]
         for network in model.networks.every:
-            require(network, where.weights)
+            require(network, resources.weights)
 
     @classmethod
     def load(
@@ -94,8 +95,10 @@ class Verifier:
         """
         loaded, folder = Model.load(Path(model)), Path(cache) if cache else None
         given = weights or os.environ.get("SAMEVIEW_WEIGHTS")
-        where = Where(Path(given).absolute() if given else Cache(folder).weights(None) if folder else None, device)
-        verifier = cls(loaded, where, folder, false_accept_rate)
+        resources = Resources(
+            Path(given).absolute() if given else Cache(folder).weights(None) if folder else None, device
+        )
+        verifier = cls(loaded, resources, folder, false_accept_rate)
         verifier.verify(*np.zeros((2, 8, 8), np.uint8))  # so that the first answer waits for nothing
         return verifier
 
@@ -108,20 +111,20 @@ class Verifier:
         self._temporary = tempfile.TemporaryDirectory(prefix="sameview-")
         return Cache(Path(self._temporary.name))
 
-    def _matched(self, images: Album, pairs: np.ndarray) -> Pairs:
+    def _matched(self, images: ImageSet, pairs: np.ndarray) -> Pairs:
         def match(engine: Engine, batch: np.ndarray) -> features.Arrays:
             return features.match(engine, images.features, pairs[batch])
 
         assert self._model.networks.matcher
-        records = map_batches(self._where, self._model.networks.matcher, len(pairs), match)
+        records = map_batches(self._resources, self._model.networks.matcher, len(pairs), match)
         return Pairs(pairs, np.arange(len(pairs)), images.features, features.in_memory(records))
 
-    def _log_odds(self, images: Album, pairs: np.ndarray) -> np.ndarray:
+    def _log_odds(self, images: ImageSet, pairs: np.ndarray) -> np.ndarray:
         distinct, back = np.unique(images.in_order(pairs), axis=0, return_inverse=True)
         parts = (distinct[start : start + SCORED_AT_ONCE] for start in range(0, len(distinct), SCORED_AT_ONCE))
         return np.concatenate([[], *(self._model.log_odds(self._matched(images, part)) for part in parts)])[back]
 
-    def _verdicts(self, images: Album, pairs: np.ndarray, log_odds: np.ndarray) -> list[Verdict]:
+    def _verdicts(self, images: ImageSet, pairs: np.ndarray, log_odds: np.ndarray) -> list[Verdict]:
         blank = featureless(images.features, np.arange(len(images.keys)))[pairs]
         which = ("", "the first image is", "the second image is", "both images are")
         return [
@@ -130,7 +133,7 @@ class Verifier:
         ]
 
     def _one(self, a: ImageLike, b: ImageLike) -> tuple[Verdict, Pairs]:
-        images, both = album.in_memory(self._model.networks, [a, b], self._where), np.array([[0, 1]])
+        images, both = image_set.in_memory(self._model.networks, [a, b], self._resources), np.array([[0, 1]])
         pair = self._matched(images, images.in_order(both))
         return self._verdicts(images, both, self._model.log_odds(pair))[0], pair
 
@@ -149,7 +152,7 @@ class Verifier:
         sources = [image for a, b in pairs for image in (a, b)]
         if not sources:
             return []
-        images = album.through_cache(self._model.networks, sources, self._cache, self._where)
+        images = image_set.through_cache(self._model.networks, sources, self._cache, self._resources)
         numbers = images.numbers.reshape(-1, 2)
         readable = numbers.min(1) >= 0
         usable = numbers[readable]
@@ -167,7 +170,7 @@ class Verifier:
         if not (queries and others):
             raise SameviewError("There is nothing to search. Give at least one query and one gallery image.")
         search.require_size(len(queries), len(others))
-        images = album.through_cache(self._model.networks, queries + others, self._cache, self._where)
+        images = image_set.through_cache(self._model.networks, queries + others, self._cache, self._resources)
         sides = np.split(images.numbers, [len(queries)])
         rows, columns = (np.flatnonzero(side >= 0) for side in sides)
         if not (len(rows) and len(columns)):

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import SameviewError, log
+from pipeline.execution.devices import training_precision
 from pipeline.heads.base import Job
-from pipeline.heads.sing import Sing
-from pipeline.networks.runtime import training_precision
+from pipeline.heads.training.sing import Sing
 from pipeline.progress import progress
 from pipeline.storage.files import read_arrays, write_arrays
 

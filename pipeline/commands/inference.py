@@ -12,7 +12,7 @@ from pipeline.commands import options as o
 from pipeline.errors import SameviewError, log
 
 if TYPE_CHECKING:
-    from pipeline.stages.verifier import Verifier
+    from pipeline.inference.verifier import Verifier
 
 app = Typer()
 Images = Annotated[Path, Argument(help="An image, a folder or a manifest.")]
@@ -20,12 +20,12 @@ PICTURES = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 
 
 def _verifier(model: Path, cache: Path, weights: Path | None, device: str, rate: float | None) -> "Verifier":
+    from pipeline.cache.folder import Cache
+    from pipeline.execution.runner import Resources
     from pipeline.heads.model import Model
-    from pipeline.stages.cache import Cache
-    from pipeline.stages.tasks import Where
-    from pipeline.stages.verifier import Verifier
+    from pipeline.inference.verifier import Verifier
 
-    return Verifier(Model.load(model), Where(Cache(cache).weights(weights), device), cache, rate)
+    return Verifier(Model.load(model), Resources(Cache(cache).weights(weights), device), cache, rate)
 
 
 @app.command()
@@ -95,8 +95,8 @@ def search(
     device: o.Device = "auto",
 ) -> None:
     """Find each query's vehicle in a gallery. Prints CSV."""
+    from pipeline.inference.verifier import Match
     from pipeline.reporting.tables import csv_text
-    from pipeline.stages.verifier import Match
 
     o.refuse_overwriting([out], [query, gallery, model])
     verifier = _verifier(model, cache, weights, device, false_accept_rate)

@@ -7,19 +7,19 @@ from functools import partial
 
 import numpy as np
 
+from pipeline.cache.digests import digests, report_left_out
+from pipeline.cache.filling import fill_images
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import ImageLike, decode, digest, read_bytes
+from pipeline.execution.runner import Resources, map_batches
+from pipeline.execution.runtime import Engine
 from pipeline.networks import features
 from pipeline.networks.features import Arrays, Features, Read
 from pipeline.networks.presets import Networks
-from pipeline.networks.runtime import Engine
-from pipeline.stages import extract
-from pipeline.stages.cache import Cache
-from pipeline.stages.survey import digests, report_left_out
-from pipeline.stages.tasks import Where, map_batches
 
 
 @dataclass
-class Album:
+class ImageSet:
     features: Features
     keys: np.ndarray  # each distinct image's digest
     numbers: np.ndarray  # for each image given, its number here, or -1 if it is unreadable
@@ -40,21 +40,21 @@ def _describe(networks: Networks, sources: Sequence[ImageLike], engine: Engine, 
     return {"key": np.array(keys)} | {name: column for arrays in described for name, column in arrays.items()}
 
 
-def in_memory(networks: Networks, sources: Sequence[ImageLike], where: Where) -> Album:
+def in_memory(networks: Networks, sources: Sequence[ImageLike], resources: Resources) -> ImageSet:
     """Refuses an unreadable image."""
-    arrays = map_batches(where, networks.extractors[-1], len(sources), partial(_describe, networks, sources))
+    arrays = map_batches(resources, networks.extractors[-1], len(sources), partial(_describe, networks, sources))
     read = features.in_memory(arrays)
-    return Album(Features(networks, read, read), arrays["key"], np.arange(len(sources)))
+    return ImageSet(Features(networks, read, read), arrays["key"], np.arange(len(sources)))
 
 
-def _stored(networks: Networks, paths: Sequence[str], cache: Cache, where: Where) -> Album:
+def _stored(networks: Networks, paths: Sequence[str], cache: Cache, resources: Resources) -> ImageSet:
     found, failed = digests(list(dict.fromkeys(paths)), cache.root)
     report_left_out(failed)
     one_path = {key: path for path, key in found.items()}
-    unreadable = extract.fill(cache, networks, [(path, key) for key, path in one_path.items()], where)
+    unreadable = fill_images(cache, networks, [(path, key) for key, path in one_path.items()], resources)
     number = {key: i for i, key in enumerate(key for key, path in one_path.items() if path not in unreadable)}
     numbers = np.array([number.get(found.get(path, ""), -1) for path in paths], int)
-    return Album(cache.stored(networks, list(number)).features, np.array(list(number), str), numbers)
+    return ImageSet(cache.stored(networks, list(number)).features, np.array(list(number), str), numbers)
 
 
 def _joined(first: Read, second: Read, count: int, column: str, index: np.ndarray) -> np.ndarray:
@@ -67,20 +67,20 @@ def _joined(first: Read, second: Read, count: int, column: str, index: np.ndarra
     return rows
 
 
-def through_cache(networks: Networks, sources: Sequence[ImageLike], cache: Cache, where: Where) -> Album:
+def through_cache(networks: Networks, sources: Sequence[ImageLike], cache: Cache, resources: Resources) -> ImageSet:
     """Names an unreadable file and goes on without it."""
     paths = {i: os.path.abspath(s) for i, s in enumerate(sources) if isinstance(s, str | os.PathLike)}
     others = [i for i in range(len(sources)) if i not in paths]
     if not paths:
-        return in_memory(networks, sources, where)
-    files = _stored(networks, list(paths.values()), cache, where)
+        return in_memory(networks, sources, resources)
+    files = _stored(networks, list(paths.values()), cache, resources)
     if not others:
         return files
-    rest, count = in_memory(networks, [sources[i] for i in others], where), len(files.keys)
+    rest, count = in_memory(networks, [sources[i] for i in others], resources), len(files.keys)
     numbers = np.r_[files.numbers, count + rest.numbers][np.argsort([*paths, *others])]
     reads = (
         partial(_joined, read, rest.features.backbone, count)
         for read in (files.features.backbone, files.features.detector)
         if read
     )
-    return Album(Features(networks, *reads), np.r_[files.keys, rest.keys], numbers)
+    return ImageSet(Features(networks, *reads), np.r_[files.keys, rest.keys], numbers)

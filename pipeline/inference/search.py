@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pipeline.errors import SameviewError
-from pipeline.heads.overlay import middle
+from pipeline.heads.fusion.overlay import centre_prior
 from pipeline.networks.features import Features, cells
 from pipeline.networks.presets import GRID
 from pipeline.progress import progress
@@ -29,7 +29,7 @@ def require_size(queries: int, gallery: int) -> None:
 def dense_evidence(features: Features, queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
     """(queries, gallery): how well each central cell of the gallery image is matched somewhere in the query."""
     central = np.abs(cells(GRID)).max(1) < 0.8
-    weights = middle(cells(GRID)[central])
+    weights = centre_prior(cells(GRID)[central])
     scores = np.empty((len(queries), len(gallery)), "f4")
     with progress("shortlist", scores.size, "pair") as bar:
         for row in range(0, len(queries), QUERIES_AT_ONCE):

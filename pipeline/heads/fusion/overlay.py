@@ -10,8 +10,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from pipeline.datasets.images import THUMBNAIL
-from pipeline.heads.alignment import Alignment, sample
 from pipeline.heads.base import Pairs
+from pipeline.heads.fusion.alignment import Alignment, sample
 from pipeline.heads.vectors import dot
 from pipeline.networks.features import cells
 from pipeline.networks.presets import GRID
@@ -40,7 +40,7 @@ def blur(images: np.ndarray, width: float, side: int | None = None) -> np.ndarra
     return weights @ images @ weights.T
 
 
-def middle(points: np.ndarray) -> np.ndarray:
+def centre_prior(points: np.ndarray) -> np.ndarray:
     """How likely a point is to be on the vehicle."""
     return np.exp(-2 * dot(points, points))
 
@@ -108,7 +108,7 @@ class Overlay:
     @cached_property
     def weights(self) -> np.ndarray:
         """A map of the cells that are likely to show the vehicle in both images."""
-        both = np.sqrt(middle(cells(GRID)) * middle(_targets(self.refined, GRID)))
+        both = np.sqrt(centre_prior(cells(GRID)) * centre_prior(_targets(self.refined, GRID)))
         return self.inside * both.reshape(self.support.shape)
 
     def structure(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """status: what a cache holds, from its indexes alone."""
 
+from pipeline.cache.folder import Cache
 from pipeline.networks.presets import Networks
-from pipeline.stages.cache import Cache
 from pipeline.storage.shards import NAME
 from pipeline.storage.store import indexed_rows
 from pipeline.storage.usage import RUN, children, size_of, size_text, stores

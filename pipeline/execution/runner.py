@@ -16,10 +16,10 @@ import numpy as np
 from tqdm import tqdm
 
 from pipeline.errors import SameviewError, log
-from pipeline.networks import runtime
+from pipeline.execution import runtime
+from pipeline.execution.runtime import Engine
 from pipeline.networks.features import Arrays, stack
 from pipeline.networks.presets import Network
-from pipeline.networks.runtime import Engine
 from pipeline.progress import progress
 from pipeline.storage.usage import size_text
 
@@ -32,7 +32,7 @@ CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Where:
+class Resources:
     """Where a stage finds weights and runs networks."""
 
     weights: Path | None = None
@@ -59,7 +59,7 @@ def _shards(network: Network, items: int, workers: int, on_gpu: bool) -> list[np
 
 
 def run_tasks(
-    where: Where,
+    resources: Resources,
     network: Network,
     items: int,
     make: Callable[[np.ndarray], Task[T]],
@@ -67,18 +67,20 @@ def run_tasks(
 ) -> None:
     """Splits the items among tasks. `make` gives the task for some item numbers, and `done` gets each result."""
     with _bar(network, items) as bar:
-        if where.scheduler:
-            _on_cluster(where, partial(_shards, network, items), make, done, bar)
+        if resources.scheduler:
+            _on_cluster(resources, partial(_shards, network, items), make, done, bar)
         else:
-            engines = runtime.engines(where.weights, where.device, network, items)
+            engines = runtime.engines(resources.weights, resources.device, network, items)
             shards = _shards(network, items, len(engines), engines[0].device != "cpu")
             in_threads(engines, [partial(_made, make, shard) for shard in shards], done, bar)
 
 
-def map_batches(where: Where, network: Network, items: int, compute: Callable[[Engine, np.ndarray], Arrays]) -> Arrays:
+def map_batches(
+    resources: Resources, network: Network, items: int, compute: Callable[[Engine, np.ndarray], Arrays]
+) -> Arrays:
     """For results that are not stored: computes batches of item numbers on this machine, and stacks them in order."""
     # Never fewer than two, so that one pair's images and its match share the networks loaded for them.
-    engines = runtime.engines(where.weights, where.device, network, max(items, 2))
+    engines = runtime.engines(resources.weights, resources.device, network, max(items, 2))
     step = min(engines[0].batch(network), math.ceil(items / len(engines)))
     batches = np.split(np.arange(items), range(step, items, step))
     with _bar(network, items) as bar, ThreadPoolExecutor(len(engines)) as pool:
@@ -134,7 +136,7 @@ def _quiet(count: int) -> None:
 
 
 def _on_cluster(
-    where: Where,
+    resources: Resources,
     split: Callable[[int, bool], list[np.ndarray]],
     make: Callable[[np.ndarray], Task[T]],
     done: Callable[[T], None],
@@ -144,16 +146,18 @@ def _on_cluster(
     from distributed.client import FutureCancelledError
 
     try:
-        client = Client(where.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(resources.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise SameviewError(f"No Dask scheduler answers at {where.scheduler} ({error}). Check --scheduler.") from None
+        raise SameviewError(
+            f"No Dask scheduler answers at {resources.scheduler} ({error}). Check --scheduler."
+        ) from None
     with client:
         if not client.nthreads():
-            log.info("Waiting for a worker to join %s.", where.scheduler)
+            log.info("Waiting for a worker to join %s.", resources.scheduler)
             client.wait_for_workers(1)
-        engine = Engine(where.weights, where.device)
+        engine = Engine(resources.weights, resources.device)
         try:
-            found = client.run(runtime.devices, where.device).values()
+            found = client.run(runtime.devices, resources.device).values()
             shards = split(sum(client.nthreads().values()), all(devices != ["cpu"] for devices in found))
             sizes = {client.submit(partial(make(shard), engine, _quiet), pure=False): len(shard) for shard in shards}
             for future in as_completed(sizes, loop=client.loop):

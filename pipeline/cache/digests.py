@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.datasets.images import Unreadable, digest, read_bytes
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Dataset, Record
-from pipeline.errors import SameviewError, log, some
+from pipeline.errors import SameviewError, listing, log
 from pipeline.progress import progress
 from pipeline.storage.files import read_arrays, write_arrays
 from pipeline.storage.store import as_strings, image_keys
@@ -62,7 +62,9 @@ def digests(paths: Sequence[str], cache: Path) -> tuple[dict[str, str], dict[str
 
 def report_left_out(reasons: dict[str, str]) -> None:
     if reasons:
-        log.warning(f"Left out {len(reasons):,} images:%s", some([f"{path}: {why}" for path, why in reasons.items()]))
+        log.warning(
+            f"Left out {len(reasons):,} images:%s", listing([f"{path}: {why}" for path, why in reasons.items()])
+        )
 
 
 def require_images(dataset: Dataset) -> Dataset:
@@ -71,7 +73,7 @@ def require_images(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def survey(data: Path, cache: Path) -> Dataset:
+def index_dataset(data: Path, cache: Path) -> Dataset:
     """A data set's distinct images in the order of their digests, so that no two splits can share one."""
     dataset = read_dataset(data)
     found, failed = digests([record.path for record in dataset.records], cache)

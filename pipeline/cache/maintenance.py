@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import SameviewError, some
+from pipeline.cache.folder import Cache, Stored
+from pipeline.errors import SameviewError, listing
 from pipeline.networks.presets import Networks
-from pipeline.stages.cache import Cache, Stored
 from pipeline.storage.files import TEMPORARY, read_arrays, remove
 from pipeline.storage.model_file import read_model
 from pipeline.storage.shards import NAME
@@ -62,7 +62,7 @@ def check(cache: Cache) -> str:
             if keys is not None:
                 store.rows(keys)  # refuses if any is lacking
     if faults:
-        raise SameviewError(f"The cache {cache.root} needs repair:{some(faults, 50)}")
+        raise SameviewError(f"The cache {cache.root} needs repair:{listing(faults, 50)}")
     return f"{shards:,} shards and {files:,} other files are whole.\n"
 
 

@@ -15,8 +15,8 @@ app = Typer()
 @app.command()
 def status(cache: o.CacheDir = o.CACHE) -> None:
     """Show what is cached, and its size."""
-    from pipeline.stages.cache import Cache
-    from pipeline.stages.status import status
+    from pipeline.cache.folder import Cache
+    from pipeline.cache.status import status
 
     o.emit(status(Cache(cache)), None)
 
@@ -24,8 +24,8 @@ def status(cache: o.CacheDir = o.CACHE) -> None:
 @app.command()
 def check(cache: o.CacheDir = o.CACHE) -> None:
     """Verify every checksum, and name what is damaged or missing."""
-    from pipeline.stages.cache import Cache
-    from pipeline.stages.upkeep import check
+    from pipeline.cache.folder import Cache
+    from pipeline.cache.maintenance import check
 
     o.emit(check(Cache(cache)), None)
 
@@ -35,8 +35,8 @@ def prune(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False, cache: o.CacheDir = o.CACHE
 ) -> None:
     """Free the features and matches that the current data set and pairs do not use. Models stay."""
-    from pipeline.stages.cache import Cache
-    from pipeline.stages.upkeep import prune
+    from pipeline.cache.folder import Cache
+    from pipeline.cache.maintenance import prune
     from pipeline.storage.usage import size_of, size_text
 
     def agree(unused: list[Path]) -> bool:

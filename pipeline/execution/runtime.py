@@ -1,9 +1,6 @@
 """The one place that picks device and runtime: ONNX Runtime on a CPU, torch in mixed precision on CUDA."""
 
 import io
-import os
-import re
-import shutil
 import threading
 import warnings
 import zlib
@@ -16,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import SameviewError, log
+from pipeline.execution.devices import cores, devices
 from pipeline.networks.presets import Network
 from pipeline.networks.weights import home
 from pipeline.storage.files import fingerprint, write_bytes
@@ -24,29 +22,6 @@ Runner = Callable[..., list[np.ndarray]]  # batches in, batches out
 
 _runners: dict[tuple[str, str, int], Runner] = {}
 _loading = threading.Lock()
-
-
-def devices(asked: str) -> list[str]:
-    """The devices that `auto`, `cpu`, `cuda` or `cuda:N` stands for. Without a driver, torch is not imported."""
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", asked):
-        raise SameviewError(f"--device is {asked!r}. Give auto, cpu, cuda or cuda:N.")
-    if asked == "cpu" or (asked == "auto" and not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl"))):
-        return ["cpu"]
-    import torch
-
-    present = [f"cuda:{number}" for number in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
-    found = [device for device in present if asked in ("auto", "cuda", device)]
-    if not found and asked != "auto":
-        raise SameviewError(f"torch finds no device {asked}. Leave out --device, or give cpu.")
-    return found or ["cpu"]
-
-
-def training_precision(device: str) -> Any:
-    """bfloat16 where the hardware has it, and float32 elsewhere."""
-    import torch
-
-    native = torch.cpu._is_avx512_bf16_supported() if device == "cpu" else torch.cuda.is_bf16_supported(False)
-    return torch.autocast(device.split(":")[0], torch.bfloat16, enabled=native)
 
 
 class Compiled:
@@ -101,7 +76,7 @@ class Eager:
 @cache
 def _definitions() -> str:
     """Changes with the networks' source, so that no compiled graph outlives its definition."""
-    return fingerprint([path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
+    return fingerprint([path.read_text("utf-8") for path in sorted(Path(__file__).parent.parent.glob("networks/*.py"))])
 
 
 def _graph(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
@@ -159,12 +134,6 @@ class Engine:
         if devices(self.device)[0] == "cpu":
             return 8 if network.reads else 1
         return 256 if network.reads else max(1, 2**23 // pixels)
-
-
-def cores() -> int:
-    from dask.system import CPU_COUNT  # honours affinity and a container's quota
-
-    return CPU_COUNT
 
 
 def engines(weights: Path | None, device: str, network: Network, items: int) -> list[Engine]:

@@ -1,0 +1,1 @@
+"""A cache folder: its state, its data sets and runs, and its maintenance."""

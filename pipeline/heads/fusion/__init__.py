@@ -1,0 +1,1 @@
+"""The fusion head: aligning two crops, and weighing how well they then agree."""

@@ -1,0 +1,1 @@
+"""Answers from a trained model: the Verifier, and its searches."""
