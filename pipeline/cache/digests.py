@@ -73,9 +73,9 @@ def require_images(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def index_dataset(data: Path, cache: Path) -> Dataset:
+def index_dataset(data: Path, cache: Path, levels: Sequence[str] = ()) -> Dataset:
     """A data set's distinct images in the order of their digests, so that no two splits can share one."""
-    dataset = read_dataset(data)
+    dataset = read_dataset(data, levels)
     found, failed = digests([record.path for record in dataset.records], cache)
     copies: dict[str, list[Record]] = defaultdict(list)
     for record in dataset.records:

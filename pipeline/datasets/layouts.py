@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from lxml import etree
@@ -202,8 +202,10 @@ def list_images(path: Path) -> list[str]:
     return found
 
 
-def read_dataset(data: Path) -> Dataset:
+def read_dataset(data: Path, levels: Sequence[str] = ()) -> Dataset:
     """The labelled images of a data set's folder, or of a manifest."""
+    if levels:
+        raise SameviewError("--levels is not read yet. Give a manifest.")
     data = Path(os.path.abspath(data))
     if not data.exists():
         raise SameviewError(f"{data} does not exist. Name a data set's folder or a manifest.")

@@ -25,9 +25,16 @@ def describe(pairs: np.ndarray) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in zip(SPLITS, counts) if count)
 
 
-def pair_rows(data: Path, protocol: Protocol, cache: Cache) -> Iterator[tuple[str, str, int, str, str]]:
+def pair_columns(protocol: Protocol) -> list[str]:
+    """The header of `pair_rows`."""
+    return ["image0", "image1", "same", "kind", "split", *(["fold"] if protocol.folds > 1 else [])]
+
+
+def pair_rows(
+    data: Path, protocol: Protocol, cache: Cache, levels: Sequence[str] = ()
+) -> Iterator[tuple[str | int, ...]]:
     """The pairs that `match` would draw, with no network. An image that has features needs no trial decoding."""
-    dataset = index_dataset(data, cache.root)
+    dataset = index_dataset(data, cache.root, levels)
     doubtful = dataset.records
     if "extract" in cache.state:
         store = cache.store(Networks.parse(cache.state["extract"]["networks"]).backbone)
@@ -48,10 +55,11 @@ def pair_rows(data: Path, protocol: Protocol, cache: Cache) -> Iterator[tuple[st
 
     pairs = draw_pairs(records, protocol, thumbnails)
     log.info("Pairs: %s.", describe(pairs))
-    columns = (pairs[name].tolist() for name in ("images", "kind", "split"))
+    columns = (pairs[name].tolist() for name in ("images", "kind", "split", "fold"))
+    width = len(pair_columns(protocol))
     return (
-        (records[a].path, records[b].path, int(kind == POSITIVE), KINDS[kind], SPLITS[split])
-        for (a, b), kind, split in zip(*columns)
+        (records[a].path, records[b].path, int(kind == POSITIVE), KINDS[kind], SPLITS[split], fold)[:width]
+        for (a, b), kind, split, fold in zip(*columns)
     )
 
 
