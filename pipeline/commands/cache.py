@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Abort, Option, Typer, confirm
 
 from pipeline.commands import options as o
+from pipeline.commands.outputs import write_output
 from pipeline.errors import SameviewError
 
 app = Typer()
@@ -18,7 +19,7 @@ def status(cache: o.CacheDir = o.CACHE) -> None:
     from pipeline.cache.folder import Cache
     from pipeline.cache.status import status
 
-    o.emit(status(Cache(cache)), None)
+    write_output(status(Cache(cache)))
 
 
 @app.command()
@@ -27,7 +28,7 @@ def check(cache: o.CacheDir = o.CACHE) -> None:
     from pipeline.cache.folder import Cache
     from pipeline.cache.maintenance import check
 
-    o.emit(check(Cache(cache)), None)
+    write_output(check(Cache(cache)))
 
 
 @app.command()
@@ -45,7 +46,7 @@ def prune(
             sizes[path.parent].append(size_of(path))
         lines = [f"{size_text(sum(own)):>10}  {len(own):,} unused files in {folder}" for folder, own in sizes.items()]
         total = f"To free: {size_text(sum(map(sum, sizes.values())))}." if unused else "Nothing to free."
-        o.emit("\n".join([*lines, total, ""]), None)
+        write_output("\n".join([*lines, total, ""]))
         try:
             return bool(unused) and (yes or confirm("Delete these?", err=True))
         except Abort:

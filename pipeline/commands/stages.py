@@ -1,5 +1,6 @@
 """The commands that build a cache and its report."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option, Typer
 
 from pipeline.commands import options as o
+from pipeline.commands.outputs import MODEL, Kind, check_outputs, csv_kind, opens_with, write_output
 from pipeline.errors import SameviewError, log
 from pipeline.heads import HEADS
 
@@ -16,7 +18,30 @@ if TYPE_CHECKING:
 app = Typer()
 Preset = StrEnum("Preset", ["paper", "aliked", "dense"])
 Format = StrEnum("Format", ["table", "markdown", "csv", "latex", "json", "html"])
-SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".json": "json", ".html": "html"}
+SUFFIXES = {
+    "table": (".txt",),
+    "markdown": (".md", ".markdown", ".txt"),
+    "csv": (".csv", ".txt"),
+    "latex": (".tex", ".txt"),
+    "json": (".json", ".txt"),
+    "html": (".html", ".htm"),
+}
+REPORT_OPENINGS = (
+    r"(\| |\\begin\{tabular\}\S+\n\\hline\n)?head[ ,|&]+split[ ,|&]+preset[ ,|&]",
+    r'\[\s*\{\s*"head": [^\n]+\s+"split": [^\n]+\s+"preset": ',
+    r'.*(<meta name="generator" content="sameview report">|<title>sameview report</title>)',
+)
+PAIR_COLUMNS = ("image0", "image1", "same", "kind", "split")
+
+
+def _is_drawn_pair(cells: list[str]) -> bool:
+    """A user's own list has the same header, but seldom absolute paths, 0 or 1, and a kind in every row."""
+    image0, image1, same, kind = cells[:4]
+    drawn_as = {("1", "positive"), ("0", "difficult"), ("0", "random")}
+    return os.path.isabs(image0) and os.path.isabs(image1) and (same, kind) in drawn_as
+
+
+PAIRS = csv_kind("list of drawn pairs", PAIR_COLUMNS, (*PAIR_COLUMNS, "fold"), row=_is_drawn_pair)
 
 
 def _protocol(train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None) -> "Protocol":
@@ -59,9 +84,9 @@ def pairs(
     from pipeline.reporting.tables import csv_text
     from pipeline.stages.pairs import pair_rows
 
-    o.refuse_overwriting([out], [data, data / "manifest.csv"])
+    check_outputs([(out, PAIRS)], [data, data / "manifest.csv"])
     rows = pair_rows(data, _protocol(train_pairs, easy_types, seed, 1), Cache(cache))
-    o.emit(csv_text(["image0", "image1", "same", "kind", "split"], rows), out)
+    write_output(csv_text(PAIR_COLUMNS, rows), out)
 
 
 @app.command()
@@ -110,7 +135,7 @@ def train(
     from pipeline.stages.score import score_external
     from pipeline.stages.train import train
 
-    o.refuse_overwriting([out], [])
+    check_outputs([(out, MODEL)], [source])
     opened, head = Cache(cache), head.lower()
     if (head == "external") != bool(source) or (name and not source):
         raise SameviewError("--head external needs --from FILE, and no other head takes --from or --name.")
@@ -122,7 +147,7 @@ def train(
         trained = train(opened, each, options, epochs, out, seed or 0, device)
         log.info("Model: %s", trained.model)
         results.append(trained.result)
-    o.emit(report(opened, results=results), None)
+    write_output(report(opened, results=results))
 
 
 @app.command()
@@ -133,7 +158,7 @@ def score(model: o.ModelFile, name: o.RowName = None, cache: o.CacheDir = o.CACH
     from pipeline.stages.score import score_model
 
     opened = Cache(cache)
-    o.emit(report(opened, results=[score_model(opened, model, name, device)]), None)
+    write_output(report(opened, results=[score_model(opened, model, name, device)]))
 
 
 @app.command()
@@ -149,7 +174,11 @@ def report(
     from pipeline.cache.folder import Cache
     from pipeline.stages.report import report
 
-    o.emit(report(Cache(cache), form or SUFFIXES.get(out.suffix.lower() if out else "", "table")), out)
+    suffix = out.suffix.lower() if out else ""
+    chosen = form or next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), None)
+    suffixes = SUFFIXES[chosen] if chosen else tuple(own[0] for own in SUFFIXES.values())
+    check_outputs([(out, Kind("report", suffixes, opens_with("|".join(REPORT_OPENINGS))))])
+    write_output(report(Cache(cache), chosen or "table"), out)
 
 
 @app.command()
@@ -166,4 +195,4 @@ def demo(
     from pipeline.execution.runner import Resources
     from pipeline.stages.demo import demo
 
-    o.emit(demo(cache / "demo", Resources(weights, device), preset and preset.value, vehicles), None)
+    write_output(demo(cache / "demo", Resources(weights, device), preset and preset.value, vehicles))

@@ -9,7 +9,7 @@ import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +89,13 @@ def write_bytes(path: Path, data: bytes) -> None:
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
         path.write_bytes(data)
         return
-    with temporary(path.resolve().parent) as written:
-        written.write_bytes(data)
-        publish(written, path.resolve())
+    path = path.resolve()
+    with temporary(path.parent) as written:
+        with written.open("wb") as file:
+            with suppress(OSError):  # there is no file to replace, or the disk has no modes
+                shutil.copymode(path, written)
+            file.write(data)
+        publish(written, path)
 
 
 def write_arrays(path: Path, about: Any, **arrays: np.ndarray) -> None:
