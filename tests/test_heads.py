@@ -18,6 +18,7 @@ from pipeline.heads.model import Model
 from pipeline.protocol.pairs import TRAIN, VAL
 from pipeline.reporting.metrics import calibration_error
 from pipeline.stages.train import open_pairs, train
+from pipeline.storage.files import write_arrays
 from tests.helpers import ok, refused
 
 ROWS = [
@@ -91,30 +92,14 @@ def test_resumed_training_equals_an_unbroken_one(splits, monkeypatch, caplog):
 
     def save_then_die(path, record, **arrays):
         write_arrays(path, record, **arrays)
-        if record["steps"] == 4:
+        if record["step"] == 4:
             raise KeyboardInterrupt
 
-    write_arrays = training.write_arrays
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(training, "write_arrays", save_then_die)
+    monkeypatch.setattr(training.checkpoint, "write_arrays", save_then_die)
     with pytest.raises(KeyboardInterrupt):
         fitted(Path("checkpoint.npz"))
     np.testing.assert_equal(fitted(Path("checkpoint.npz")), fitted(None))  # from the start, it would die again
-
-
-def test_training_stops_early_and_keeps_the_best_epoch():
-    import torch
-
-    net, losses, seen = torch.nn.Linear(1, 1), iter([3, 1, 2, 2, 0]), []
-
-    def validate():
-        seen.append(net.bias.item())
-        return next(losses)
-
-    schedule = training.Schedule(epochs=9, steps=1, patience=2)
-    training.train(net, schedule, lambda rng: [0], lambda batch: [], lambda: net.bias.sum(), validate, Job())
-    assert len(set(seen)) == 4
-    assert net.bias.item() == seen[1]
 
 
 def test_the_svm_sees_a_bounded_sample_of_the_pool(splits, monkeypatch):

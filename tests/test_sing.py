@@ -16,8 +16,10 @@ EXPECTED = {
 def test_sing_gives_the_reference_values(steps):
     weight = torch.tensor([[0.5, -1.0, 2.0], [1.5, 0.25, -0.75]], dtype=torch.float64, requires_grad=True)
     bias = torch.tensor([0.1, -0.2], dtype=torch.float64, requires_grad=True)
-    sing = Sing([weight, bias], weight_decay=0.1)
+    sing = Sing([weight, bias], lr=0.01, weight_decay=0.1)
+    assert isinstance(sing, torch.optim.Optimizer)
     for _ in range(steps):
         ((weight**4).sum() + ((bias - 1) ** 2).sum()).backward()
-        sing.step(lr=0.01)
+        sing.step()
+        sing.zero_grad()
     assert weight.flatten().tolist() + bias.tolist() == pytest.approx(EXPECTED[steps], abs=1e-6)

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from pipeline.heads.base import Head, Job, Pairs
-from pipeline.heads.training import Schedule, train
+from pipeline.heads.training import Schedule, Sing, cosine_decay, train
 from pipeline.heads.vectors import cosine
 
 WIDTH = 512
@@ -53,15 +53,16 @@ class BagOfTricks(Head):
             }
             return 1 - roc_auc_score(val.same, val.map(self.score))
 
-        schedule = Schedule(job.epochs or int(np.clip(10_000 // steps, 5, 40)), steps, patience=10)
+        schedule = Schedule(job.epochs or int(np.clip(10_000 // steps, 5, 40)), steps, cosine_decay(), patience=10)
         train(
             net,
+            Sing(net.parameters(), lr=1e-3, weight_decay=4e-4),
             schedule,
-            batches,
-            lambda b: [pairs.features("pooled", b[:, 0].ravel()), b[:, 1].ravel()],
-            loss,
-            validate,
             job,
+            batches=batches,
+            load=lambda b, rng: [pairs.features("pooled", b[:, 0].ravel()), b[:, 1].ravel()],
+            loss=loss,
+            validate=validate,
         )
         validate()
 

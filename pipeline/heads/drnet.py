@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pipeline.errors import SameviewError
 from pipeline.heads.base import Head, Job, Pairs
-from pipeline.heads.training import Schedule, tensors, train
+from pipeline.heads.training import Schedule, Sing, cosine_decay, tensors, train
 from pipeline.networks.matchers import ATTENTION_HEADS, WIDTH
 
 POOLED = 2048
@@ -116,12 +116,13 @@ class DRnet(Head):
 
         train(
             net,
-            Schedule(epochs, steps, patience=5),
-            lambda rng: np.array_split(rng.permutation(count), steps),
-            lambda index: [*self._inputs(train_pairs[index]), train_pairs.same[index]],
-            loss,
-            lambda: float(np.logaddexp(0, val.map(self.score) * (1 - 2 * val.same)).mean()),
+            Sing(net.parameters(), lr=1e-3, weight_decay=4e-4),
+            Schedule(epochs, steps, cosine_decay(), patience=5),
             job,
+            batches=lambda rng: np.array_split(rng.permutation(count), steps),
+            load=lambda index, rng: [*self._inputs(train_pairs[index]), train_pairs.same[index]],
+            loss=loss,
+            validate=lambda: float(np.logaddexp(0, val.map(self.score) * (1 - 2 * val.same)).mean()),
         )
         self.arrays = {name: tensor.cpu().numpy() for name, tensor in net.state_dict().items()}
 

@@ -16,6 +16,8 @@ class Result:
     remark: str
     log_odds: np.ndarray
     diagnostics: dict[str, np.ndarray] = field(default_factory=dict)
+    seed: int = 0
+    epochs: int | None = None  # None: the head's own schedule
 
 
 @dataclass

@@ -1,104 +1,120 @@
-"""The loop that trains a torch head: streaming, SING, early stopping and resumption."""
+"""The one loop that trains every torch head: any optimiser and schedule, read-ahead, early stopping and resumption."""
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pipeline.errors import SameviewError, log
-from pipeline.execution.devices import training_precision
+from pipeline.execution.devices import cores, training_precision
 from pipeline.heads.base import Job
+from pipeline.heads.training.checkpoint import State
+from pipeline.heads.training.read_ahead import ReadAhead
+from pipeline.heads.training.schedule import Schedule, cosine_decay, step_decay
 from pipeline.heads.training.sing import Sing
 from pipeline.progress import progress
-from pipeline.storage.files import read_arrays, write_arrays
 
-LEARNING_RATE = 1e-3
-WEIGHT_DECAY = 4e-4
-WARM_UP = 0.05
-CHECKPOINT_SECONDS = 15
-READ_AHEAD = 4
+__all__ = ["Schedule", "Sing", "cosine_decay", "enough_memory", "step_decay", "tensors", "train"]
 
+CHECKPOINT_SECONDS = 15  # between checkpoints, and as many again for each further second that writing one takes
 
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    steps: int  # in an epoch
-    patience: int  # epochs without a better validation loss
-
-    def rate(self, step: int) -> float:
-        share = (step + 1) / (self.epochs * self.steps + 1)
-        return LEARNING_RATE * min(share / WARM_UP, (1 + math.cos(math.pi * (share - WARM_UP) / (1 - WARM_UP))) / 2)
-
-
-def _read_ahead(load: Callable[[Any], Sequence[np.ndarray]], batches: Iterable[Any]) -> Iterator[Sequence[np.ndarray]]:
-    with ThreadPoolExecutor(2) as pool:
-        waiting: deque[Future] = deque()
-        for batch in batches:
-            waiting.append(pool.submit(load, batch))
-            if len(waiting) > READ_AHEAD:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+Batch = TypeVar("Batch")
 
 
 def tensors(arrays: Iterable[np.ndarray], device: str) -> list[Tensor]:
     return [torch.tensor(array, device=device) for array in arrays]
 
 
+@contextmanager
+def enough_memory(device: str) -> Iterator[None]:
+    """Turns running out of memory into a message. `train` does so itself; put this around `net.to(device)`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch raises a plain RuntimeError.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+            raise
+        elsewhere = "" if device == "cpu" else ", or give --device cpu"
+        raise SameviewError(
+            f"The head ran out of memory on {device}. Free some, or make it smaller with --option{elsewhere}."
+        ) from None
+
+
 def train(
     net: nn.Module,
+    optimizer: torch.optim.Optimizer,
     schedule: Schedule,
-    batches: Callable[[np.random.Generator], Sequence[Any]],
-    load: Callable[[Any], Sequence[np.ndarray]],
-    loss: Callable[..., Tensor],
-    validate: Callable[[], float],
     job: Job,
+    *,
+    batches: Callable[[np.random.Generator], Sequence[Batch]],
+    load: Callable[[Batch, np.random.Generator], Sequence[np.ndarray]],
+    loss: Callable[..., Tensor],
+    validate: Callable[[], float] | None = None,
+    readers: int = 2,
 ) -> None:
-    """Leaves `net` at its lowest `validate()`. Every draw is seeded by its step, so resuming changes nothing."""
-    device = str(next(net.parameters()).device)
-    sing = Sing(net.parameters(), WEIGHT_DECAY)
-    current = list(net.state_dict().values())
-    best = [tensor.clone() for tensor in current]
-    state = {str(i): t for i, t in enumerate([*current, *best, *sing.first, *sing.second, *sing.slow])}
-    record = {"steps": 0, "loss": math.inf, "epoch": 0}
-    if job.checkpoint and (found := read_arrays(job.checkpoint)):
-        record = found[0]
-        sing.steps = int(record["steps"])
-        for name, tensor in state.items():
-            tensor.copy_(torch.from_numpy(found[1].pop(name)))
-        log.info("Resuming in epoch %d.", sing.steps // schedule.steps + 1)
+    """Leaves `net` in eval mode, at its lowest `validate()`, or without one at its last step.
 
-    saved = time.monotonic()
-    with progress("train", schedule.epochs * schedule.steps, "step", sing.steps) as bar:
-        for epoch in range(sing.steps // schedule.steps, schedule.epochs):
-            if epoch - record["epoch"] > schedule.patience:
-                break
-            order = batches(np.random.default_rng([job.seed, epoch]))
-            for batch in _read_ahead(load, order[sing.steps % schedule.steps :]):
-                torch.manual_seed(job.seed + sing.steps)
-                net.train()
-                with training_precision(device):
-                    value = loss(*tensors(batch, device))
-                value.backward()
-                sing.step(schedule.rate(sing.steps))
+    `batches` draws an epoch's `schedule.steps` batches, as indices or the like. `load` turns one into arrays, on
+    `readers` threads, with a generator of that step's own for augmentation. `loss` gets those arrays as tensors.
+    All that is learned must be in `net`. Every draw is seeded by its epoch or step, so resuming changes nothing.
+    """
+    device = str(next(net.parameters()).device)
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see a container's quota
+    full_rates = [group["lr"] for group in optimizer.param_groups]
+    state = State(net, optimizer, schedule)
+
+    def loads(first_step: int) -> Iterator[Callable[[], Sequence[np.ndarray]]]:
+        for epoch in range(first_step // schedule.steps, schedule.epochs):
+            steps = range(epoch * schedule.steps, (epoch + 1) * schedule.steps)
+            for step, batch in zip(steps, batches(np.random.default_rng([job.seed, epoch])), strict=True):
+                if step >= first_step:
+                    yield partial(load, batch, np.random.default_rng([job.seed, epoch, step + 1]))
+
+    def take_step(arrays: Sequence[np.ndarray]) -> None:
+        torch.manual_seed(job.seed * schedule.total + state.step)  # for dropout
+        for group, full_rate in zip(optimizer.param_groups, full_rates):
+            group["lr"] = full_rate * schedule.factor(state.step)
+        net.train()
+        with training_precision(device):
+            value = loss(*tensors(arrays, device))
+        value.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        state.step += 1
+
+    with enough_memory(device):
+        if job.checkpoint and state.resume(job.checkpoint):
+            log.info("Resuming in epoch %d.", state.step // schedule.steps + 1)
+        next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        with (
+            ReadAhead(loads(state.step), readers) as data,
+            progress("train", schedule.total, "step", state.step) as bar,
+        ):
+            for arrays in data:
+                take_step(arrays)
                 bar.update()
-                if sing.steps % schedule.steps == 0:
+                if validate and schedule.validates_after(state.step):
                     net.eval()
-                    if (now := validate()) < record["loss"]:
-                        record |= {"loss": now, "epoch": epoch}
-                        torch._foreach_copy_(best, current)
-                    bar.set_postfix(epoch=epoch + 1, val=f"{now:.3f}", refresh=False)
-                if job.checkpoint and time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    arrays = {name: tensor.cpu().numpy() for name, tensor in state.items()}
-                    write_arrays(job.checkpoint, record | {"steps": sing.steps}, **arrays)
-                    saved = time.monotonic()
-    if math.isinf(record["loss"]):
-        raise SameviewError("Training gave no finite validation loss. Run `sameview check`, or try another --seed.")
-    torch._foreach_copy_(current, best)
+                    with torch.no_grad():
+                        state.record(validation_loss := validate())
+                    bar.set_postfix(epoch=state.step // schedule.steps, val=f"{validation_loss:.3f}", refresh=False)
+                    if state.stale == schedule.patience:
+                        break
+                if job.checkpoint and (now := time.monotonic()) >= next_checkpoint:
+                    state.save(job.checkpoint)
+                    next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS * max(1, time.monotonic() - now)
+        log.info(
+            "Trained for %d steps, with %.0f%% of the time spent waiting for data.", state.step, 100 * data.waiting
+        )
+
+    if state.best_weights:
+        net.load_state_dict(state.best_weights)
+    if (validate and math.isinf(state.best_loss)) or not all(weight.isfinite().all() for weight in net.parameters()):
+        raise SameviewError("Training gave no finite loss. Run `sameview check`, or try another --seed.")
     net.eval()

@@ -1,44 +1,49 @@
 """SING (Courtois et al., 2023): Adam on centred, unit-length gradients, with lookahead."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 BETAS = 0.9, 0.999
-SOFTPLUS = 50
-LOOKAHEAD = 5
+SOFTPLUS = 50  # its sharpness, where it stands in for Adam's epsilon
+LOOKAHEAD = 5  # steps
 
 
-class Sing:
-    """Not a torch.optim.Optimizer, whose first step imports the compiler and takes seconds."""
+class Sing(torch.optim.Optimizer):
+    """A step overwrites the gradients, which saves a copy of each."""
 
-    def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float) -> None:
-        self.weights, self.weight_decay = list(parameters), weight_decay
-        self.steps = 0
-        self.first = [torch.zeros_like(w) for w in self.weights]
-        self.second = [torch.zeros_like(w) for w in self.weights]
-        self.slow = [w.detach().clone() for w in self.weights]
+    def __init__(self, params: ParamsT, lr: float = 1e-3, weight_decay: float = 0.0) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    self._update(weight, weight.grad, group["lr"], group["weight_decay"])
+        return loss
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:
-        """Uses the gradients up."""
-        self.steps += 1
-        grads = [torch.zeros_like(w) if w.grad is None else w.grad for w in self.weights]
-        for grad in grads:
-            if grad.dim() > 1:
-                grad -= grad.mean(tuple(range(1, grad.dim())), keepdim=True)
-        torch._foreach_div_(grads, torch._foreach_add(torch._foreach_norm(grads), 1e-8))
-        torch._foreach_lerp_(self.first, grads, 1 - BETAS[0])
-        torch._foreach_mul_(self.second, BETAS[1])
-        torch._foreach_addcmul_(self.second, grads, grads, 1 - BETAS[1])
-        first_bias, second_bias = (1 - beta**self.steps for beta in BETAS)
-        for weight, first, second, grad in zip(self.weights, self.first, self.second, grads):
-            if weight.dim() > 1:
-                weight *= 1 - lr * self.weight_decay
-            scale = F.softplus(torch.div(second, second_bias, out=grad).sqrt_(), SOFTPLUS)
-            weight.addcdiv_(first, scale, value=-lr / first_bias)
-            weight.grad = None
-        if self.steps % LOOKAHEAD == 0:
-            torch._foreach_lerp_(self.slow, self.weights, 0.5)
-            torch._foreach_copy_(self.weights, self.slow)
+    def _update(self, weight: Tensor, grad: Tensor, lr: float, weight_decay: float) -> None:
+        state = self.state[weight]
+        if not state:
+            state.update(step=0, first=torch.zeros_like(weight), second=torch.zeros_like(weight), slow=weight.clone())
+        state["step"] += 1
+
+        if weight.dim() > 1:
+            grad -= grad.mean(tuple(range(1, grad.dim())), keepdim=True)
+            weight *= 1 - lr * weight_decay
+        grad /= torch.linalg.vector_norm(grad) + 1e-8
+
+        first = state["first"].lerp_(grad, 1 - BETAS[0])
+        second = state["second"].mul_(BETAS[1]).addcmul_(grad, grad, value=1 - BETAS[1])
+        first_bias, second_bias = (1 - beta ** state["step"] for beta in BETAS)
+        deviation = torch.div(second, second_bias, out=grad).sqrt_()
+        weight.addcdiv_(first, F.softplus(deviation, SOFTPLUS), value=-lr / first_bias)
+
+        if state["step"] % LOOKAHEAD == 0:
+            weight.copy_(state["slow"].lerp_(weight, 0.5))
