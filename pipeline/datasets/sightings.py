@@ -1,0 +1,268 @@
+"""What a camera saw: tracks, each one sighting of a vehicle, with their crops and times."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.datasets.images import image_files, is_junk
+from pipeline.datasets.manifest import label
+from pipeline.datasets.tables import ImagePaths, read_table
+from pipeline.datasets.times import Cell, Clock, Form, read_times
+from pipeline.errors import SameviewError, listing, log
+
+MANIFEST = "manifest.csv"
+UNTRACKED = ("-1", "-1.0")
+# A manifest's optional columns, by the names that trackers and counting programs give them.
+COLUMNS = {
+    "track": ("track", "trackid", "trackerid", "tracknumber", "trackno", "objectid", "id"),
+    "time": ("time", "timestamp", "datetime", "times", "seconds"),
+    "date": ("date",),
+    "video": ("video",),
+    "camera": ("camera",),
+}
+# Folders that hold many vehicles, such as those of Ultralytics' `save_crop`.
+NOT_TRACKS = {"car", "truck", "bus", "van", "motorcycle", "bicycle", "person", "vehicle", "crops", "images"}
+LONGEST_PAUSE = 60  # seconds; no tracker keeps a number for longer without seeing its vehicle
+FAIR_SHARE = 0.6  # of a track's best merit, which a crop needs to be worth its place
+
+
+@dataclass(frozen=True)
+class Track:
+    name: str
+    crops: tuple[str, ...]  # absolute paths, in the order in which they were taken
+    time: float | None = None  # midway between the first crop and the last, in seconds on the study's axis
+    stamp: str = ""  # that time as text
+
+
+@dataclass(frozen=True)
+class Camera:
+    source: str
+    tracks: list[Track]  # in order of time, then of name
+    timed: bool  # if so, every track has a time
+
+
+class _Crop(NamedTuple):
+    path: str
+    track: str
+    video: str = ""  # track numbers start again in each
+    time: Cell = Cell("", "")  # also says which row names the crop
+
+
+def _natural(name: str) -> list[str]:
+    """Sorts frame9 before frame10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _joined(*names: str) -> str:
+    return "/".join(filter(None, names))
+
+
+def _manifest_crops(manifest: Path, video: str = "") -> list[_Crop]:
+    names = [name for spellings in COLUMNS.values() for name in spellings]
+    rows = list(read_table(manifest, ("path",), names))
+    if not rows:
+        return []
+    lines = [line for line, _ in rows]
+    written = dict(zip(["path", *names], zip(*(cells for _, cells in rows))))
+    tracks, times, dates, videos, cameras = (
+        next((written[name] for name in spellings if any(written[name])), written[spellings[0]])
+        for spellings in COLUMNS.values()
+    )
+    several_videos, several_cameras = len(set(videos)) > 1, len(set(cameras)) > 1
+    tracked, source = any(tracks), str(manifest)
+    blank = {text for text in {*times, *dates} if len(text) < 8 and not label(text)}  # as in N/A
+
+    find, crops = ImagePaths(manifest), []
+    for line, path, track, time, day, own_video, camera in zip(
+        lines, written["path"], tracks, times, dates, videos, cameras
+    ):
+        if tracked and not track:
+            raise SameviewError(f"{manifest}, line {line}: 'track' is empty. Fill it in, or write -1 for no track.")
+        if time in blank:
+            time = ""
+        elif day not in blank and re.match(r"\d\d?:", time):
+            time = f"{day} {time}"
+        group = _joined(video, camera if several_cameras else "", own_video if several_videos else "")
+        crops.append(_Crop(find(path, line), track or path, group, Cell(time, source, line)))
+    find.check()
+    if untracked := [crop.time.where for crop in crops if crop.track in UNTRACKED]:
+        log.warning("Left out %s crops whose track is -1:%s", f"{len(untracked):,}", listing(untracked, 3))
+    return [crop for crop in crops if crop.track not in UNTRACKED]
+
+
+def _folder_crops(root: Path) -> list[_Crop]:
+    """A crop's folder is its track. In the root, or directly under a class, each crop is a track."""
+    crops, classes = [], set()
+    prefix = os.path.join(os.path.abspath(root), "")
+    for path in image_files(root):
+        name = path.removeprefix(prefix).replace(os.sep, "/")
+        folder = name.rpartition("/")[0]
+        if folder.rpartition("/")[2].casefold() in NOT_TRACKS:
+            classes.add(folder)
+        crops.append(_Crop(path, folder if folder and folder not in classes else name))
+    if classes:
+        log.warning(
+            "In %s, these folders are not tracks, so each crop in them counts as a vehicle. "
+            "If a vehicle has several, cut them from the video with `crops`:%s",
+            root,
+            listing(sorted(classes)),
+        )
+    return crops
+
+
+def _manifests(folder: Path, depth: int = 2) -> list[Path]:
+    """The folder's manifest, or else those of the folders in it: a day is often many videos."""
+    with os.scandir(folder) as found:
+        entries = [entry for entry in found if not is_junk(entry.name)]
+    if own := [Path(entry.path) for entry in entries if entry.name.casefold() == MANIFEST]:
+        return [max(own)]
+    below = sorted(Path(entry.path) for entry in entries if depth and entry.is_dir())
+    return [manifest for child in below for manifest in _manifests(child, depth - 1)]
+
+
+def _crops(source: Path) -> list[_Crop]:
+    if not source.exists():
+        raise SameviewError(f"{source} does not exist. Give a manifest, or a folder of tracks or crops.")
+    manifests = _manifests(source) if source.is_dir() else [source]
+    if not manifests:
+        crops = _folder_crops(source)
+    elif manifests[0] == source or manifests[0].parent == source:
+        crops = _manifest_crops(manifests[0])
+    else:
+        _refuse_unlisted_videos(source, manifests)
+        crops = [
+            crop for path in manifests for crop in _manifest_crops(path, path.parent.relative_to(source).as_posix())
+        ]
+    if not crops:
+        raise SameviewError(f"{source} holds no crops. Give a manifest, or a folder of tracks or crops.")
+
+    by_path: dict[str, _Crop] = {}
+    for crop in crops:
+        first = by_path.setdefault(crop.path, crop)
+        if (first.video, first.track) != (crop.video, crop.track):
+            raise SameviewError(
+                f"{crop.time.where}: {crop.path} is in track {crop.track}, and on line {first.time.line} "
+                f"in track {first.track}. Remove one row."
+            )
+    return list(by_path.values())
+
+
+def _refuse_unlisted_videos(source: Path, manifests: Sequence[Path]) -> None:
+    """A video whose `crops` never finished would be a silent hole in the counts."""
+    listed = {manifest.parent for manifest in manifests}
+    for folder in sorted({child for own in listed for child in own.parent.iterdir()} - listed):
+        holds_others = any(folder in own.parents for own in listed)
+        if folder.is_dir() and not is_junk(folder.name) and not holds_others and image_files(folder):
+            raise SameviewError(
+                f"{folder} has crops but no {MANIFEST}, unlike the folders beside it. "
+                f"Run `crops` on it again to finish it, or move it out of {source}."
+            )
+
+
+def _by_track(crops: Sequence[_Crop], times: dict[str, float]) -> dict[str, list[_Crop]]:
+    """Each track's crops. Manifests that were pasted together use a number once for each video's folder."""
+    numbered = defaultdict(list)
+    for crop in crops:
+        numbered[_joined(crop.video, crop.track)].append(crop)
+    tracks = defaultdict(list)
+    for name, own in numbered.items():
+        folders = {crop.path.rpartition(os.sep)[0] for crop in own}
+        if len(folders) > 1 and {os.path.basename(folder) for folder in folders} == {own[0].track}:
+            above = os.path.commonpath(folders)
+            for crop in own:
+                tracks[Path(crop.path).parent.relative_to(above).as_posix()].append(crop)
+            continue
+        tracks[name] += own
+        timed = sorted((times[crop.path], crop) for crop in own if crop.path in times) if len(folders) > 1 else []
+        for (before, earlier), (after, later) in pairwise(timed):
+            if after - before > LONGEST_PAUSE and os.path.dirname(earlier.path) != os.path.dirname(later.path):
+                raise SameviewError(
+                    f"{later.time.where}: track {name} is also on line {earlier.time.line}, in another folder and "
+                    f"{after - before:,.0f} s earlier. If numbers start again in each video, add a `video` column."
+                )
+    return tracks
+
+
+def _refuse_restarted_times(crops: Sequence[_Crop], times: dict[str, float]) -> None:
+    """Seconds from the start of each of several videos are not on one axis."""
+    videos = defaultdict(list)
+    for crop in crops:
+        if crop.path in times:
+            videos[crop.video].append((times[crop.path], crop.time))
+    spans = sorted((*min(own), max(own)[0], video) for video, own in videos.items())
+    for (_, _, end, video), (start, cell, _, _) in pairwise(spans):
+        if start < end:
+            raise cell.refused(f"falls within {video}, so seconds start again in each video. Use `crops --start`.")
+
+
+def _camera(source: Path, crops: Sequence[_Crop], seconds: Sequence[float], clock: Clock) -> Camera:
+    times = dict(zip((crop.path for crop in crops if crop.time.text), seconds))
+    if clock.form is Form.SECONDS:
+        _refuse_restarted_times(crops, times)
+    tracks, untimed = [], []
+    for name, own in _by_track(crops, times).items():
+        paths = [crop.path for crop in own]
+        known = [times[path] for path in paths if path in times]
+        if len(set(known)) == len(paths):
+            paths.sort(key=times.__getitem__)
+        else:
+            paths.sort(key=lambda path: _natural(os.path.basename(path)))
+        if known:
+            middle = (min(known) + max(known)) / 2
+            tracks.append(Track(name, tuple(paths), middle, clock.text(middle)))
+        elif times:
+            untimed.append(f"{own[0].time.where}: track {name}")
+        else:
+            tracks.append(Track(name, tuple(paths)))
+    if untimed:
+        raise SameviewError(f"These tracks have no time, though others do. Fill in or remove:{listing(untimed)}")
+    tracks.sort(key=lambda track: (track.time or 0, _natural(track.name)))
+    return Camera(str(source), tracks, bool(times))
+
+
+def read_cameras(
+    a: str | os.PathLike[str], b: str | os.PathLike[str], day_first: bool | None = None
+) -> tuple[Camera, Camera, Clock]:
+    """Two cameras' tracks, and the clock of their common axis. Each is a manifest, or a folder of tracks or crops."""
+    sources = Path(a), Path(b)
+    crops = [_crops(source) for source in sources]
+    seconds, clock = read_times([[crop.time for crop in own if crop.time.text] for own in crops], day_first)
+    first, second = (_camera(*side, clock) for side in zip(sources, crops, seconds))
+    if first.timed != second.timed:
+        timed, untimed = (first, second) if first.timed else (second, first)
+        log.warning("%s has times but %s has none, so there are no travel times.", timed.source, untimed.source)
+    return first, second, clock
+
+
+def best_spread(merits: Sequence[float], count: int) -> list[int]:
+    """Up to `count` places in a track: its good crops are cut into that many stretches, and each gives its best."""
+    ranked = sorted(merits, reverse=True)
+    if len(ranked) <= count:
+        return list(range(len(ranked)))
+    best = ranked[len(ranked) // 10]  # not the very best, which may be a box that slipped
+    floor = min(FAIR_SHARE * best, ranked[count - 1])
+    good = [place for place, merit in enumerate(merits) if merit >= floor]
+    edges = [len(good) * stretch // count for stretch in range(count + 1)]
+    return [max(good[start:end], key=merits.__getitem__) for start, end in pairwise(edges)]
+
+
+def _file_size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def best_crops(track: Track, count: int) -> tuple[str, ...]:
+    """The few crops of a track to extract. No crop is opened: a larger or sharper picture makes a larger file."""
+    if len(track.crops) <= count:
+        return track.crops
+    # At its two ends, a track's vehicle is cut off by the edge of the frame.
+    end = min(len(track.crops) // 10, (len(track.crops) - count) // 2)
+    inner = track.crops[end : len(track.crops) - end]
+    return tuple(inner[place] for place in best_spread([_file_size(path) for path in inner], count))
