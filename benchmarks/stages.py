@@ -149,14 +149,15 @@ def _operations(networks: list[Network], weights: Path | None) -> int:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    from pipeline.networks.loading import build
+    from pipeline.networks.weights import build
 
     total = 0
     for network in networks:
-        module, side = build(network, weights), network.options.get("size", 256)
-        inputs = [torch.zeros((1, side, side) if network.name == "superpoint" else (1, side, side, 3))]
+        module = build(network, weights)
         if network.reads:
             inputs = [torch.zeros(1, 2, 256, 128), torch.zeros(1, 2, 256, 2), torch.ones(1, 2, 256, dtype=torch.bool)]
+        else:
+            inputs = [torch.zeros(1, network.side, network.side, *([] if network.encoder.grey else [3]))]
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             module(*inputs)
         total += counter.get_total_flops()

@@ -16,11 +16,13 @@ from PIL import Image
 from transformers import ResNetConfig, ResNetModel, SuperPointConfig, SuperPointForKeypointDetection
 
 from pipeline.networks.features import Arrays
-from pipeline.networks.loading import RENAMES, load_weights
-from pipeline.networks.presets import BACKBONE_SIZE, PRESETS
+from pipeline.networks.loading import load_weights
+from pipeline.networks.presets import PRESETS
 from pipeline.networks.superpoint import BORDER, RADIUS, THRESHOLD
+from pipeline.networks.table import NETWORKS, superpoint
 from pipeline.networks.weights import locate
 
+BACKBONE_SIZE = 256
 RESNET_NAMES = [
     (r"^embedder\.embedder\.convolution", "conv1"),
     (r"^embedder\.embedder\.normalization", "bn1"),
@@ -35,10 +37,11 @@ RESNET_NAMES = [
 class Stock:
     def __init__(self, preset: str, weights: Path, device: str = "cpu", size: int | None = None) -> None:
         self.preset, self.weights, self.device = PRESETS[preset], weights, device
-        self.size = size or self.preset.size
+        defaults = NETWORKS[str(self.preset.detector)].defaults
+        self.size, self.points = size or defaults["size"], defaults["points"]
 
-    def _loaded(self, module: torch.nn.Module, name: str, renames: list) -> torch.nn.Module:
-        state, own = load_weights(name, locate(name, self.weights))[0].state_dict(), {}
+    def _loaded(self, module: torch.nn.Module, name: str, renames: Iterable) -> torch.nn.Module:
+        state, own = load_weights(NETWORKS[name], locate(name, self.weights))[0].state_dict(), {}
         for key in module.state_dict():
             ours = key
             for pattern, replacement in renames:
@@ -53,19 +56,20 @@ class Stock:
 
     @cached_property
     def detector(self) -> torch.nn.Module:
-        points = self.preset.points
+        points = self.points
         if self.preset.detector == "aliked":
             return self._loaded(ALIKED("aliked-n16", max_num_keypoints=points, detection_threshold=0), "aliked", [])
         # Its border filter spares the right and bottom edges, so it is asked for more and those are dropped after.
         config = SuperPointConfig(
             keypoint_threshold=THRESHOLD, nms_radius=RADIUS, border_removal_distance=BORDER, max_keypoints=4 * points
         )
-        return self._loaded(SuperPointForKeypointDetection(config), "superpoint", RENAMES)
+        return self._loaded(SuperPointForKeypointDetection(config), "superpoint", superpoint.SOURCE.renames)
 
     @cached_property
     def matcher(self) -> torch.nn.Module:
         """kornia's LightGlue, with all 9 layers."""
-        return load_weights(self.preset.matcher, locate(self.preset.matcher, self.weights))[0].to(self.device)
+        name = self.preset.matcher
+        return load_weights(NETWORKS[name], locate(name, self.weights))[0].to(self.device)
 
     def _tensor(self, image: Image.Image, side: int) -> torch.Tensor:
         pixels = np.atleast_3d(np.array(image.resize((side, side), Image.Resampling.BILINEAR)))
@@ -83,7 +87,7 @@ class Stock:
             found = self.detector(self._tensor(image.convert("L"), self.size))
             keypoints = (found.keypoints[0] * self.size).round()
             kept = (keypoints < self.size - BORDER).all(1).nonzero()[:, 0]
-            kept = kept[found.scores[0, kept].argsort(descending=True)[: self.preset.points]]
+            kept = kept[found.scores[0, kept].argsort(descending=True)[: self.points]]
             points = keypoints[kept], found.scores[0, kept], found.descriptors[0, kept]
         named = dict(zip(("keypoints", "scores", "descriptors", "pooled"), (*points, pooled)))
         return {name: tensor.cpu().numpy() for name, tensor in named.items()}

@@ -80,9 +80,9 @@ def model(tmp_path_factory, matched):
 
 
 @pytest.fixture
-def no_hub(monkeypatch):
+def no_hub(monkeypatch, tmp_path):
     def refuse(*args, **kwargs):
         raise PermissionError("403")
 
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args: None)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)

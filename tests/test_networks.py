@@ -17,8 +17,9 @@ from pipeline.execution import runtime
 from pipeline.execution.runner import Resources
 from pipeline.inference import image_set
 from pipeline.networks import features
-from pipeline.networks.loading import build, load_weights
-from pipeline.networks.weights import WeightsUnavailable, for_extraction, identify, locate, with_matcher
+from pipeline.networks.loading import load_weights
+from pipeline.networks.table import NETWORKS
+from pipeline.networks.weights import WeightsUnavailable, build, for_extraction, identify, locate, with_matcher
 from tests.helpers import OPEN_SET
 
 SIZE = 128
@@ -61,7 +62,7 @@ def authors_files(weights, tmp_path_factory):
     """The paper's networks in the authors' .pth files, with LightGlue's older layer names."""
     folder = tmp_path_factory.mktemp("authors")
     for name, file in (("superpoint", "superpoint_v1.pth"), ("lightglue_superpoint", "superpoint_lightglue.pth")):
-        state = load_weights(name, locate(name, weights))[0].state_dict()
+        state = load_weights(NETWORKS[name], locate(name, weights))[0].state_dict()
         state.pop("confidence_thresholds", None)
         torch.save({re.sub(r"transformers\.(\d)\.(\w+)", r"\2.\1", key): t for key, t in state.items()}, folder / file)
     (folder / "resnet50.safetensors").symlink_to(weights / "resnet50.safetensors")

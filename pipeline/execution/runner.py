@@ -50,11 +50,7 @@ def announce(folder: Path, unit: str, total: int, todo: int, size: int) -> None:
 
 def _shards(network: Network, items: int, workers: int, on_gpu: bool) -> list[np.ndarray]:
     """Even shares that keep every worker busy, each under a minute's work for one slow core."""
-    if network.reads:
-        most = 256 * (256 / network.options["points"]) ** 1.5 if network.weights else LARGEST_SHARD
-    else:
-        most = 2**23 * (2 if network.name == "superpoint" else 1) / network.options.get("size", 256) ** 2
-    most = min(most * (16 if on_gpu else 1), LARGEST_SHARD)
+    most = min(network.entry.items_a_minute(network.options) * (16 if on_gpu else 1), LARGEST_SHARD)
     return np.array_split(np.arange(items), min(items, workers * math.ceil(items / most / workers)))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import cores, devices
 from pipeline.networks.presets import Network
-from pipeline.networks.weights import home
+from pipeline.networks.weights import build, home
 from pipeline.storage.files import fingerprint, write_bytes
 
 Runner = Callable[..., list[np.ndarray]]  # batches in, batches out
@@ -76,7 +76,8 @@ class Eager:
 @cache
 def _definitions() -> str:
     """Changes with the networks' source, so that no compiled graph outlives its definition."""
-    return fingerprint([path.read_text("utf-8") for path in sorted(Path(__file__).parent.parent.glob("networks/*.py"))])
+    files = sorted(Path(__file__).parent.parent.glob("networks/**/*.py"))
+    return fingerprint([path.read_text("utf-8") for path in files])
 
 
 def _graph(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
@@ -88,8 +89,6 @@ def _graph(network: Network, folder: Path | None, example: Sequence[np.ndarray])
             return graph
 
     import torch
-
-    from pipeline.networks.loading import build
 
     log.info("Compiling %s for this CPU, once.", network.name)
     module, inputs = build(network, folder), tuple(torch.tensor(x[:1]) for x in example)
@@ -123,14 +122,11 @@ class Engine:
         if device == "cpu":
             return Compiled(_graph(network, self.weights, example), self.threads)
 
-        from pipeline.networks.loading import build
-
-        # Detectors stay in float32, since float16 scores tie and keypoints are lost.
-        return Eager(build(network, self.weights), device, half="size" not in network.options)
+        return Eager(build(network, self.weights), device, network.entry.half)
 
     def batch(self, network: Network) -> int:
         """Items to hand over at once."""
-        pixels = network.options.get("size", 256) ** 2
+        pixels = 1 if network.reads else network.side**2
         if devices(self.device)[0] == "cpu":
             return 8 if network.reads else 1
         return 256 if network.reads else max(1, 2**23 // pixels)
@@ -145,6 +141,6 @@ def engines(weights: Path | None, device: str, network: Network, items: int) -> 
     found = devices(device)
     if found != ["cpu"]:
         return [Engine(weights, name) for name in found * 2]
-    fit = max(1, min(16, 2**21 // network.options.get("size", 256) ** 2))
+    fit = 16 if network.reads else max(1, min(16, 2**21 // network.side**2))
     lanes = max(1, min(cores(), fit, items))
     return [Engine(weights, "cpu", cores() - lanes + 1)] * lanes

@@ -44,7 +44,7 @@ def in_memory(networks: Networks, sources: Sequence[ImageLike], resources: Resou
     """Refuses an unreadable image."""
     arrays = map_batches(resources, networks.extractors[-1], len(sources), partial(_describe, networks, sources))
     read = features.in_memory(arrays)
-    return ImageSet(Features(networks, read, read), arrays["key"], np.arange(len(sources)))
+    return ImageSet(Features(networks, *[read] * len(networks.extractors)), arrays["key"], np.arange(len(sources)))
 
 
 def _stored(networks: Networks, paths: Sequence[str], cache: Cache, resources: Resources) -> ImageSet:
@@ -78,9 +78,5 @@ def through_cache(networks: Networks, sources: Sequence[ImageLike], cache: Cache
         return files
     rest, count = in_memory(networks, [sources[i] for i in others], resources), len(files.keys)
     numbers = np.r_[files.numbers, count + rest.numbers][np.argsort([*paths, *others])]
-    reads = (
-        partial(_joined, read, rest.features.backbone, count)
-        for read in (files.features.backbone, files.features.detector)
-        if read
-    )
+    reads = (partial(_joined, *both, count) for both in zip(files.features.reads, rest.features.reads))
     return ImageSet(Features(networks, *reads), np.r_[files.keys, rest.keys], numbers)

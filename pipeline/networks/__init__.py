@@ -1,1 +1,1 @@
-"""The frozen networks. Only their definitions import torch, so a compiled run starts without it."""
+"""The networks. `table/` describes each without importing torch, so a compiled run starts without it."""

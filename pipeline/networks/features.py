@@ -7,21 +7,14 @@ import numpy as np
 from PIL import Image
 
 from pipeline.datasets.images import THUMBNAIL, square
-from pipeline.networks.presets import BACKBONE_SIZE, DIMENSIONS, GRID, Network, Networks
+from pipeline.errors import SameviewError
+from pipeline.networks.entry import GRID, Arrays, Column
+from pipeline.networks.entry import PAIR_TYPES as PAIR_TYPES
+from pipeline.networks.presets import Network, Networks
 
-Arrays = dict[str, np.ndarray]
 Read = Callable[[str, np.ndarray], np.ndarray]  # a column's rows, for an index of any shape
 
-BACKBONE_COLUMNS = ("pooled", "grid", "thumbnail", "size")
-GRID_SCALE = 256  # unit vectors of 128 values, stored as int8
-PAIR_TYPES = {
-    "descriptors": "f2",
-    "positions": "f4",
-    "indices": "i2",
-    "scores": "f2",
-    "matches": "i2",
-    "match_scores": "f2",
-}
+KEY_BYTES = {"image": 16, "pair": 40}
 
 
 class Engine(Protocol):
@@ -40,59 +33,73 @@ def cells(side: int) -> np.ndarray:
 
 def record_bytes(network: Network) -> int:
     """What one entry takes on disk."""
-    points = network.options.get("points", 0)
-    if network.reads:
-        return 2 * network.options["k"] * (2 * (256 if network.weights else 128) + 12) + 4 * points + 40
-    if points:
-        return points * (2 * DIMENSIONS[network.name] + 12) + 16
-    return 2 * 2048 + GRID * GRID * 128 + 3 * THUMBNAIL**2 + 24
+    return sum(column.size for column in network.columns.values()) + KEY_BYTES["pair" if network.reads else "image"]
 
 
-def prepare(network: Network, image: Image.Image) -> Arrays:
-    """All that a network needs of an image, so that a batch holds no full-size photo."""
-    side = network.options.get("size", BACKBONE_SIZE)
-    pixels = square(image.convert("L") if network.name == "superpoint" else image, side)
-    prepared = {"pixels": pixels, "size": np.array(image.size, "i4")}
-    return prepared | {"thumbnail": square(image, THUMBNAIL)} if network.name == "resnet" else prepared
+def prepare(network: Network, image: Image.Image, size: tuple[int, int] | None = None) -> Arrays:
+    """All that a network needs of an image, so that a batch holds no full-size photo. `size` is a draft's true one."""
+    pixels = square(image.convert("L") if network.encoder.grey else image, network.side)
+    prepared = {"pixels": pixels, "size": np.array(size or image.size, "i4")}
+    return prepared | {"thumbnail": square(image, THUMBNAIL)} if network.encoder.thumbnail else prepared
+
+
+def _named(network: Network, columns: dict[str, Column], outputs: Sequence[np.ndarray]) -> Arrays:
+    """The module's outputs by column, if they are what its entry declares."""
+    shapes, declared = [output.shape[1:] for output in outputs], [column.shape for column in columns.values()]
+    if shapes != declared:
+        raise SameviewError(f"{network.name} gives the shapes {shapes}, but its entry declares {declared}.")
+    return _finite(network, dict(zip(columns, outputs)))
+
+
+def _finite(network: Network, arrays: Arrays) -> Arrays:
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise SameviewError(
+                f"{network.name} gave values of `{name}` that are not finite, and none were kept. Check its weights, "
+                "or give --device cpu if this was on a GPU."
+            )
+    return arrays
+
+
+def _packed(network: Network, values: Arrays) -> Arrays:
+    with np.errstate(over="ignore"):  # what outgrows float16 is refused next
+        return _finite(network, {name: column.pack(values[name]) for name, column in network.columns.items()})
 
 
 def describe(engine: Engine, network: Network, prepared: Sequence[Arrays]) -> Arrays:
-    given = stack(prepared, np.stack)
-    outputs = engine.run(network, given.pop("pixels"))
-    if network.name == "resnet":
-        grid = (outputs[1] * GRID_SCALE).round().clip(-127, 127).astype("i1")
-        return given | {"pooled": outputs[0].astype("f2"), "grid": grid}
-    keypoints, scores, descriptors = outputs
-    real = scores[..., None] > 0
-    keypoints = (keypoints + 0.5) * (given["size"][:, None] / network.options["size"]) - 0.5
-    return {
-        "keypoints": np.where(real, keypoints, 0).astype("f4"),
-        "scores": scores.astype("f4"),
-        "descriptors": np.where(real, descriptors, 0).astype("f2"),
-    }
+    """The records of some prepared images."""
+    given, entry = stack(prepared, np.stack), network.encoder
+    outputs = _named(network, entry.output_columns(network.options), engine.run(network, given["pixels"]))
+    return _packed(network, given | entry.finish(outputs, given["size"], network.options))
 
 
 class Features:
-    """Reads images' columns, and makes every preset's look alike. Adds `positions`, in [-1, 1]."""
+    """Reads each column from the network that has it, or from the last of several. `reads` go with the extractors.
 
-    def __init__(self, networks: Networks, backbone: Read, detector: Read | None = None) -> None:
-        self.networks, self.backbone, self.detector = networks, backbone, detector
+    Every preset's look alike: with no detector, the grid's cells are the points. Adds `positions`, in [-1, 1].
+    """
+
+    def __init__(self, networks: Networks, *reads: Read) -> None:
+        self.networks, self.reads = networks, reads
+        self._sources = {
+            name: (network, read) for network, read in zip(networks.extractors, reads) for name in network.columns
+        }
 
     def __call__(self, column: str, images: np.ndarray) -> np.ndarray:
-        if column == "grid":
-            return self.backbone(column, images) * np.float32(1 / GRID_SCALE)
-        if column in BACKBONE_COLUMNS:
-            return self.backbone(column, images)
-        if self.detector and self.networks.detector:
-            if column != "positions":
-                return self.detector(column, images)
+        if column in self._sources:
+            network, read = self._sources[column]
+            return network.columns[column].unpack(read(column, images))
+        if column == "positions" and "keypoints" in self._sources:
             # As LightGlue normalises: by the size of the image that the detector saw.
-            share = (self.detector("keypoints", images) + 0.5) / self.backbone("size", images)[..., None, :]
-            return (2 * share - 1 - 1 / self.networks.detector.options["size"]).astype("f4")
+            share = (self("keypoints", images) + 0.5) / self("size", images)[..., None, :]
+            return (2 * share - 1 - 1 / self._sources["keypoints"][0].side).astype("f4")
         if column == "descriptors":
             return self("grid", images)
+        if column not in ("positions", "scores"):
+            names = " or ".join(network.name for network in self.networks.extractors)
+            raise SameviewError(f"`{column}` does not come from {names}. Choose another preset or head.")
         centres = cells(GRID)
-        values = {"positions": centres, "scores": np.exp(-(centres**2).sum(1))}[column]
+        values = centres if column == "positions" else np.exp(-(centres**2).sum(1))
         return np.broadcast_to(values, (*np.shape(images), *values.shape))
 
 
@@ -100,13 +107,9 @@ def match(engine: Engine, features: Features, pairs: np.ndarray) -> Arrays:
     """The pair records of (n, 2) image numbers."""
     matcher = features.networks.matcher
     assert matcher
-    inputs = (
-        features("descriptors", pairs).astype("f4"),
-        features("positions", pairs),
-        features("scores", pairs) > 0,
-    )
-    outputs = engine.run(matcher, *inputs)
-    return {name: output.astype(dtype) for (name, dtype), output in zip(PAIR_TYPES.items(), outputs)}
+    descriptors, valid = features("descriptors", pairs).astype("f4"), features("scores", pairs) > 0
+    outputs = engine.run(matcher, descriptors, features("positions", pairs), valid)
+    return _packed(matcher, _named(matcher, matcher.columns, outputs))
 
 
 def in_memory(arrays: Arrays) -> Read:

@@ -1,7 +1,10 @@
-"""Builds a torch network and loads it strictly, from the authors' layout or the hub's."""
+"""Builds a torch module from its entry, and loads it strictly."""
 
+import pickle
 import re
 import warnings
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -9,86 +12,110 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pipeline.errors import SameviewError, listing
-from pipeline.networks import weights
-from pipeline.networks.aliked import Aliked
-from pipeline.networks.matchers import Glue, NearestNeighbours, stock_lightglue
-from pipeline.networks.presets import DIMENSIONS, Network
-from pipeline.networks.resnet import ResNet50
-from pipeline.networks.superpoint import SuperPoint
+from pipeline.networks.entry import Arrays, Entry, Options, Source
+from pipeline.networks.presets import Network
 from pipeline.storage.files import fingerprint
 
-RENAMES = [
-    (r"^(module|matcher)\.", ""),
-    (r"^(self_attn|cross_attn)\.(\d+)", r"transformers.\2.\1"),  # the authors' older files
-    *((rf"^encoder\.conv_blocks\.{block}\.conv_", f"conv{block + 1}") for block in range(4)),
-    (r"^keypoint_decoder\.conv_score_", "convP"),
-    (r"^descriptor_decoder\.conv_descriptor_", "convD"),
-    (r"^positional_encoder\.projector", "posenc.Wr"),
-    (r"^match_assignment_layers", "log_assignment"),
-    (r"final_projection", "final_proj"),
-    (r"\.token\.(weight|bias)", r".token.0.\1"),
-    (r"^transformer_layers", "transformers"),
-    (r"_mlp\.fc1", "_attn.ffn.0"),
-    (r"_mlp\.layer_norm", "_attn.ffn.1"),
-    (r"_mlp\.fc2", "_attn.ffn.3"),
-    (r"self_attention\.o_proj", "self_attn.out_proj"),
-    (r"cross_attention\.o_proj", "cross_attn.to_out"),
-    (r"cross_attention\.v_proj", "cross_attn.to_v"),
-]
-# Derived, or part of a network that is loaded apart, or ResNet's classifier.
-UNUSED = re.compile(r"confidence_thresholds|.*num_batches_tracked|keypoint_detector\..*|fc\..*")
+State = dict[str, Tensor]
+
+COUNTERS = r".*num_batches_tracked"  # batch normalisation's, which no output depends on
 
 
-def _authors_layout(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    renamed = {}
-    for key, tensor in state.items():
-        for pattern, replacement in RENAMES:
-            key = re.sub(pattern, replacement, key)
-        if not UNUSED.fullmatch(key):
-            renamed[key] = tensor.float()
-    for key in [key for key in renamed if ".q_proj." in key]:
-        q, k = renamed.pop(key), renamed.pop(key.replace("q_proj", "k_proj"))
-        if "self_attention" in key:
-            v = renamed.pop(key.replace("q_proj", "v_proj"))
-            renamed[key.replace("self_attention.q_proj", "self_attn.Wqkv")] = torch.stack([q, k, v], 1).flatten(0, 1)
-        elif torch.equal(q, k):
-            renamed[key.replace("cross_attention.q_proj", "cross_attn.to_qk")] = q
-        else:  # LightGlue shares the two, so this is left for the strict check to refuse
-            renamed[key] = q
-    return renamed
+def _why_unreadable(path: Path, error: Exception) -> str:
+    with path.open("rb") as file:
+        start = file.read(64).lstrip().lower()
+    if start.startswith((b"<!doctype", b"<html", b"<?xml")):
+        return "is a web page, such as a proxy or a sign-in form sends. Download the file itself"
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer. Fetch the file itself with `git lfs pull`"
+    if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(path):
+        return "is not damaged, but holds pickled objects, which sameview does not run. Give a plain file of weights"
+    return "is damaged, or is not a file of weights. Download it again"
 
 
-def load_weights(name: str, path: Path, points: int = 0) -> tuple[nn.Module, str]:
-    """The module that owns this file's tensors, loaded, and their fingerprint."""
+def _read(path: Path) -> State:
     try:
         with warnings.catch_warnings(action="ignore"):
             read = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        state = _authors_layout(read)
-    except Exception:  # a damaged archive or a foreign pickle can fail in any way
-        raise SameviewError(f"{path} is damaged, or is not a plain file of weights. Download it again.") from None
+    except Exception as error:  # a damaged archive or a foreign pickle can fail in any way
+        raise SameviewError(f"{path} {_why_unreadable(path, error)}.") from None
+    if not isinstance(read, Mapping):
+        raise SameviewError(f"{path} is not damaged, but holds a {type(read).__name__}. Give a plain file of weights.")
+    if others := [str(key) for key, value in read.items() if not isinstance(value, Tensor)]:
+        raise SameviewError(
+            f"{path} is a training checkpoint or the like: these parts are not tensors. Give a plain file of "
+            f"weights.{listing(others, 3)}"
+        )
+    return dict(read)
 
-    module: nn.Module
-    if name.startswith("lightglue_"):
-        module = stock_lightglue(DIMENSIONS[name.removeprefix("lightglue_")])
-    else:
-        module = ResNet50() if name == "resnet" else SuperPoint(points) if name == "superpoint" else Aliked(points)
+
+def _is_used(key: str, source: Source) -> bool:
+    return not (re.fullmatch(COUNTERS, key) or re.fullmatch(source.unused, key))
+
+
+def _renamed(state: State, source: Source) -> State:
+    renamed = {}
+    for key, tensor in state.items():
+        key = str(key).removeprefix("module.")  # as DataParallel saves it
+        for pattern, replacement in source.renames:
+            key = re.sub(pattern, replacement, key)
+        if _is_used(key, source):
+            renamed[key] = tensor.float()
+    try:
+        return source.convert(dict(renamed))
+    except (KeyError, RuntimeError):  # the strict check then names what does not fit
+        return renamed
+
+
+def _faults(given: State, own: State, required: list[str]) -> list[str]:
+    faults = [f"{key} is missing" for key in required if key not in given]
+    faults += [f"{key} does not fit" for key in given if key not in own or own[key].shape != given[key].shape]
+    return faults + [f"{key} is not finite" for key, tensor in given.items() if not tensor.isfinite().all()]
+
+
+def load_weights(entry: Entry, path: Path, options: Options | None = None) -> tuple[nn.Module, str]:
+    """The module that owns this file's tensors, loaded, and their fingerprint, which is the same for every layout."""
+    source = entry.source
+    assert source
+    state, module = _renamed(_read(path), source), entry.build(entry.defaults | (options or {}))
     own = module.state_dict()
-    wanted = {key: tensor.shape for key, tensor in own.items() if not UNUSED.fullmatch(key)}
-    faults = [f"{key} is missing" for key in wanted if key not in state]
-    faults += [f"{key} does not fit" for key, tensor in state.items() if wanted.get(key) != tensor.shape]
-    faults += [f"{key} is not finite" for key, tensor in state.items() if not tensor.isfinite().all()]
-    if faults:
-        raise SameviewError(f"{path} does not hold weights for {name}. Download it again.{listing(faults, 3)}")
+    if faults := _faults(state, own, [key for key in own if _is_used(key, source)]):
+        raise SameviewError(
+            f"{path} can be read, but does not hold weights for {entry.name}. Put the right file in its place, from "
+            f"{source.page}.{listing(faults, 3)}"
+        )
     module.load_state_dict(own | state)
     return module.eval(), fingerprint(*(state[key].detach().numpy() for key in sorted(state)))
 
 
 @torch.no_grad()
-def build(network: Network, folder: Path | None) -> nn.Module:
-    if not network.weights:
-        return NearestNeighbours(network.options["k"])
-    weights.require(network, folder)
-    module, _ = load_weights(network.name, weights.locate(network.name, folder), network.options.get("points", 0))
-    if network.name.startswith("lightglue_"):
-        module = Glue(module, network.options["layers"], network.options["k"])
+def untrained(entry: Entry, path: Path | None, options: Options) -> tuple[nn.Module, State]:
+    """The whole module before any learning, and a copy of those of its tensors that are pretrained."""
+    base = load_weights(entry, path, options)[0] if path else entry.build(options)
+    loaded = {id(tensor) for tensor in base.state_dict(keep_vars=True).values()} if path else set()
+    module = entry.assemble(base, options)
+    tensors = module.state_dict(keep_vars=True)
+    return module, {key: tensor.detach().clone() for key, tensor in tensors.items() if id(tensor) in loaded}
+
+
+def learned_arrays(module: nn.Module, pretrained: State) -> Arrays:
+    """What a model file keeps of a trained module: its new tensors, and the change to each pretrained one."""
+    arrays = {}
+    for key, tensor in module.state_dict().items():
+        learned = tensor.cpu() - pretrained.get(key, 0)
+        if not re.fullmatch(COUNTERS, key) and (key not in pretrained or learned.any()):
+            arrays[key] = learned.contiguous().numpy()
+    return arrays
+
+
+def build(network: Network, path: Path | None) -> nn.Module:
+    """The module, ready to run. `path` has its pretrained weights, if it has any."""
+    module, pretrained = untrained(network.entry, path, network.options)
+    if network.entry.learned:
+        arrays: Arrays = network.arrays or {}  # type: ignore[attr-defined]
+        own, learned = module.state_dict(), {key: torch.tensor(array).float() for key, array in arrays.items()}
+        required = [key for key in own if key not in pretrained and not re.fullmatch(COUNTERS, key)]
+        if faults := _faults(learned, own, required):
+            raise SameviewError(f"The model's arrays do not fit {network.name}. Train it again.{listing(faults, 3)}")
+        module.load_state_dict(own | {key: tensor + pretrained.get(key, 0) for key, tensor in learned.items()})
     return module.eval().requires_grad_(False)

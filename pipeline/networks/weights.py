@@ -1,110 +1,139 @@
-"""Finding weights, in the user's folder and then on the hub, and telling one set from another."""
+"""Giving networks their weights, and telling one set of weights from another."""
 
 import json
-import os
+import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from pipeline.errors import SameviewError, log
+from pipeline.errors import SameviewError, listing, log
+from pipeline.networks.entry import Arrays, Module, Options
+from pipeline.networks.locating import WeightsUnavailable as WeightsUnavailable
+from pipeline.networks.locating import downloads, locate, unknown_files, user_caches
 from pipeline.networks.presets import PRESETS, Network, Networks, detector_options, matcher_options
-from pipeline.storage.files import checksum, write_bytes
+from pipeline.networks.table import NETWORKS
+from pipeline.storage.files import checksum, fingerprint, write_bytes
 
-MAX_WEIGHTS_BYTES = 2**30
-RELEASE = "https://github.com/cvg/LightGlue/releases/tag/v0.1_arxiv"
-
-
-class WeightsUnavailable(SameviewError):
-    pass
-
-
-@dataclass(frozen=True)
-class Source:
-    stem: str  # in a folder, with .pth or .safetensors
-    repository: str
-    file: str
-    elsewhere: str = ""
-
-
-SOURCES = {
-    "resnet": Source("resnet50", "timm/resnet50.tv_in1k", "model.safetensors"),
-    "superpoint": Source("superpoint_v1", "magic-leap-community/superpoint", "model.safetensors", RELEASE),
-    "lightglue_superpoint": Source(
-        "superpoint_lightglue", "ETH-CVG/lightglue_superpoint", "model.safetensors", RELEASE
-    ),
-    "aliked": Source("aliked-n16", "kornia/aliked", "aliked-n16.pth", "https://github.com/Shiaoming/ALIKED"),
-    "lightglue_aliked": Source("aliked_lightglue", "kornia/lightglue", "aliked_lightglue.pth", RELEASE),
-}
+SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
 
 
 def home() -> Path:
     """Where compiled networks are kept. All of it can be made again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sameview"
+    return user_caches() / "sameview"
 
 
-def locate(name: str, folder: Path | None) -> Path:
-    source = SOURCES[name]
-    if folder:
-        if not folder.is_dir():
-            raise SameviewError(f"The weights folder {folder} does not exist. Name the right one with --weights.")
-        snapshot = f"{source.repository.split('/')[1]}/{source.file}"
-        for path in (folder / n for n in (f"{source.stem}.pth", f"{source.stem}.safetensors", snapshot)):
-            if path.is_file():
-                if path.stat().st_size > MAX_WEIGHTS_BYTES:
-                    raise SameviewError(f"{path} is too large to be these weights. Download it again.")
-                return path
-
-    import huggingface_hub as hub
-
-    held = hub.try_to_load_from_cache(source.repository, source.file)
-    if isinstance(held, str):
-        return Path(held)
-    try:
-        return Path(hub.hf_hub_download(source.repository, source.file))
-    except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
-        file = source.stem + (".pth" if source.elsewhere else ".safetensors")
-        where = source.elsewhere or f"https://huggingface.co/{source.repository}"
-        dense = "" if name == "resnet" else " The dense preset (--preset dense) needs only ResNet-50."
-        raise WeightsUnavailable(
-            f"No weights for {name}: {file} is not in {folder or 'a --weights folder'}, and the hub did not serve "
-            f"{source.repository} ({type(error).__name__}). Get it from {where}, put it in a folder, and name "
-            f"that with --weights.{dense}"
-        ) from None
-
-
-def identify(name: str, folder: Path | None) -> str:
-    """The fingerprint of the tensors, the same for every file layout. A file is loaded for it only once."""
-    path = locate(name, folder)
-    note = home() / f"{name}-{checksum(path)}.json"
+def _recall(note: str) -> str | None:
     with suppress(OSError, ValueError):
-        return json.loads(note.read_bytes())
+        return json.loads((home() / f"{note}.json").read_bytes())
+    return None
 
-    from pipeline.networks.loading import load_weights
 
-    found = load_weights(name, path)[1]
-    if name == "superpoint":
-        log.warning("SuperPoint's weights are licensed for non-commercial research only; aliked's are permissive.")
+def _keep(note: str, found: str) -> None:
     with suppress(OSError):
-        write_bytes(note, json.dumps(found).encode())
+        write_bytes(home() / f"{note}.json", json.dumps(found).encode())
+
+
+def _fingerprint(name: str, path: Path) -> str:
+    """Of the file's tensors. The same bytes are loaded only once, and an unchanged file is not even read again."""
+    info = path.stat()
+    stamp = str(path.resolve()), info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    by_stamp = f"{name}-{fingerprint(stamp)}"
+    if found := _recall(by_stamp):
+        return found
+    settled = time.time_ns() - info.st_ctime_ns > SETTLED_NS
+    by_content = f"{name}-{checksum(path)}"
+    if not (found := _recall(by_content)):
+        from pipeline.networks.loading import load_weights
+
+        entry = NETWORKS[name]
+        found = load_weights(entry, path)[1]
+        if entry.source and entry.source.notice:
+            log.warning(entry.source.notice)
+        _keep(by_content, found)
+    if settled:
+        _keep(by_stamp, found)
     return found
 
 
-def require(network: Network, folder: Path | None) -> None:
-    """Refuses other weights than the ones that made a cache's entries, or a model's inputs."""
-    if network.weights and identify(network.name, folder) != network.weights:
+def _tell(name: str, path: Path, folder: Path | None) -> None:
+    log.info("Weights of %s: %s", name, path)
+    if folder and not path.is_relative_to(folder) and (unknown := unknown_files(folder)):
+        log.warning("Those of %s are the hub's. No network has these names in %s:%s", name, folder, listing(unknown))
+
+
+def identify(name: str, folder: Path | None) -> str:
+    """The fingerprint of the weights that this network gets now, or nothing if it has none. Says which file it is."""
+    if not NETWORKS[name].source:
+        return ""
+    path = locate(name, folder)
+    _tell(name, path, folder)
+    return _fingerprint(name, path)
+
+
+def network(name: str, folder: Path | None, options: Options | None = None, arrays: Arrays | None = None) -> Network:
+    """An entry of the table with its weights. A learned one takes the `arrays` of `loading.learned_arrays`."""
+    entry = NETWORKS[name]
+    options = entry.defaults | (options or {})
+    if entry.version > 1:  # the first is left out, as it is from every key of format 1
+        options["version"] = entry.version
+    if arrays is not None:
+        keys = sorted(arrays)
+        layout = [(key, arrays[key].dtype.str, arrays[key].shape) for key in keys]
+        options["learned"] = fingerprint(layout, *(arrays[key] for key in keys))
+    return Network(name, identify(name, folder), options, arrays=arrays)
+
+
+def _file_of(network: Network, folder: Path | None) -> Path | None:
+    """The file with the very weights that a cache's entries, or a model's inputs, were made with."""
+    name, source = network.name, network.entry.source
+    if (version := network.options.get("version", 1)) != network.entry.version:
         raise SameviewError(
-            f"{locate(network.name, folder)} does not hold the {network.name} weights that the cache or model was "
-            "made with. Name the folder that does with --weights, or extract, match and train again."
+            f"The cache or model was made with version {version} of {name}, and this release has version "
+            f"{network.entry.version}. Use the release that made it, or extract, match and train again."
         )
+    if not source:
+        return None
+    path, fetched = locate(name, folder), downloads(name)
+    for candidate in fetched if path in fetched else [path]:
+        if _fingerprint(name, candidate) == network.weights:
+            return candidate
+    raise SameviewError(
+        f"{path} does not hold the {name} weights that the cache or model was made with. Put the file that does in a "
+        f"folder, as {source.stem}.safetensors or .pth, and name that with --weights. The machine that made it has "
+        f"the file, and https://huggingface.co/{source.repository}/commits/main has the hub's earlier ones. Or "
+        "extract, match and train again."
+    )
 
 
-def for_extraction(preset: str, size: int | None, points: int | None, folder: Path | None) -> Networks:
-    options, name = detector_options(preset, size, points), PRESETS[preset].detector
-    detector = Network(name, identify(name, folder), options) if name else None
-    return Networks(preset, Network("resnet", identify("resnet", folder)), detector)
+def require(network: Network, folder: Path | None) -> None:
+    """Refuses other weights, or another version, than the network names. Says which file it is."""
+    if path := _file_of(network, folder):
+        _tell(network.name, path, folder)
+
+
+def build(network: Network, folder: Path | None) -> Module:
+    """The torch module, ready to run."""
+    from pipeline.networks import loading
+
+    return loading.build(network, _file_of(network, folder))
+
+
+def for_extraction(
+    preset: str, size: int | None, points: int | None, folder: Path | None, last: Networks | None = None
+) -> Networks:
+    """Checks the matcher's weights too, so that no long extract ends in a refusal.
+
+    A cache that goes on with its `last` networks is spared that, since it may never match again.
+    """
+    options, chosen = detector_options(preset, size, points), PRESETS[preset]
+    detector = network(chosen.detector, folder, options) if chosen.detector else None
+    networks = Networks(preset, network(chosen.backbone, folder), detector)
+    if networks != last:
+        identify(chosen.matcher, folder)
+    return networks
 
 
 def with_matcher(networks: Networks, layers: int | None, k: int | None, folder: Path | None) -> Networks:
-    options, name = matcher_options(networks, layers, k), PRESETS[networks.preset].matcher
-    weights = identify(name, folder) if name in SOURCES else ""
-    return replace(networks, matcher=Network(name, weights, options, networks.extractors[-1].key))
+    options = matcher_options(networks, layers, k)
+    matcher = network(PRESETS[networks.preset].matcher, folder, options)
+    return replace(networks, matcher=replace(matcher, reads=networks.extractors[-1].key))
