@@ -29,6 +29,8 @@ HEADS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def _parse(name: str, kind: Any, value: Any) -> Any:
+    if kind is str:  # a name or a path, whose letter case matters
+        return str(value).strip()
     choices = get_args(kind) if get_origin(kind) is Literal else ("true", "false") if kind is bool else ()
     text = str(value).strip().lower()
     try:
@@ -56,8 +58,12 @@ def make_head(name: str, options: Mapping[str, Any]) -> "Head":
     return head(head.Options(**fixed | {key: _parse(key, kinds[key], value) for key, value in options.items()}))
 
 
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else str(value).lower()
+
+
 def row_name(name: str, head: "Head") -> str:
     """The head's name, with each option that is not its default."""
     usual = asdict(make_head(name, {}).options)
-    changed = (f"{key}={str(value).lower()}" for key, value in asdict(head.options).items() if value != usual[key])
+    changed = (f"{key}={_text(value)}" for key, value in asdict(head.options).items() if value != usual[key])
     return ",".join([name, *changed])

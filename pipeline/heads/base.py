@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from pipeline.networks.features import Arrays, Read
+from pipeline.networks.presets import Network
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Job:
     seed: int = 0
     epochs: int | None = None
     checkpoint: Path | None = None
+    weights: Path | None = None  # the user's folder of pretrained weights
+    # An image by its number, for a head that `reads_images`. It may be called from several threads.
+    read_image: Callable[[int], Image.Image] | None = None
 
 
 class Head(ABC):
@@ -63,11 +68,16 @@ class Head(ABC):
     log_odds = False
     # A remark that the report prints with this head's rows.
     remark = ""
+    # Whether `fit` learns an encoder from the images themselves, which must then still be there.
+    reads_images = False
 
     def __init__(self, options: Any) -> None:
         self.options = options
         self.device = "cpu"
         self.arrays: Arrays = {}  # all that `fit` learns: this is what a model file holds
+        # A learned network of one image, if `fit` makes one. The model file holds it too. `score` then reads that
+        # network's columns and nothing else, and they are computed once for each image, and cached.
+        self.encoder: Network | None = None
         self.diagnostics: Arrays = {}  # curves and pictures for the report
 
     @abstractmethod

@@ -9,8 +9,8 @@ from pipeline.errors import SameviewError
 from pipeline.heads import make_head
 from pipeline.heads.base import Head, Pairs
 from pipeline.heads.calibration import LIMIT, Calibration
-from pipeline.networks.features import Read
-from pipeline.networks.presets import Networks
+from pipeline.networks.features import Arrays, Read
+from pipeline.networks.presets import Network, Networks
 from pipeline.storage.model_file import read_model, write_model
 
 FEWEST_POINTS = 4
@@ -25,6 +25,10 @@ def featureless(features: Read, images: np.ndarray) -> np.ndarray:
     )
 
 
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 @dataclass
 class Model:
     name: str
@@ -32,6 +36,11 @@ class Model:
     networks: Networks
     calibration: Calibration
     learned_from: np.ndarray  # the first 8 bytes of each training and validation image's key, as uint64
+
+    @property
+    def needs(self) -> Networks:
+        """The networks that an answer runs: the head's own encoder, or else those that it was trained on."""
+        return Networks.only(self.head.encoder) if self.head.encoder else self.networks
 
     def log_odds(self, pairs: Pairs) -> np.ndarray:
         def batch(some: Pairs) -> np.ndarray:
@@ -48,6 +57,9 @@ class Model:
             "calibration": asdict(self.calibration),
         }
         arrays = {f"head.{name}": array for name, array in self.head.arrays.items()}
+        if encoder := self.head.encoder:
+            about["encoder"] = asdict(encoder)
+            arrays |= {f"encoder.{name}": array for name, array in encoder.arrays.items()}  # type: ignore[attr-defined]
         write_model(path, about, arrays | {"learned_from": self.learned_from})
 
     @classmethod
@@ -55,7 +67,9 @@ class Model:
         about, arrays = read_model(path)
         try:
             head, learned_from = make_head(about["head"], about["options"]), arrays.pop("learned_from")
-            head.arrays = {name.removeprefix("head."): array for name, array in arrays.items()}
+            head.arrays = _under("head.", arrays)
+            if "encoder" in about:
+                head.encoder = Network(**about["encoder"], arrays=_under("encoder.", arrays))
             return cls(
                 about["head"],
                 head,
