@@ -13,7 +13,7 @@ from pipeline.cache.folder import Cache
 from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.boost_ksvd import BoostKSVD
-from pipeline.heads.dictionaries.codes import image_vectors
+from pipeline.heads.dictionaries.inputs import image_vectors
 from pipeline.heads.model import Model
 from pipeline.heads.vectors import unit
 from pipeline.protocol.pairs import EASY, POSITIVE, TRAIN

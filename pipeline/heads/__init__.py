@@ -20,7 +20,7 @@ HEADS: dict[str, tuple[str, dict[str, Any]]] = {
     "drnet-sp32": ("drnet.DRnet", {"resnet": False, "input": "sp"}),
     "boost-ksvd": ("dictionaries.heads.BoostKSVDHead", {}),
     "boost-ksvd-joined": ("dictionaries.heads.BoostKSVDHead", {"form": "joined"}),
-    "boost-ksvd-paper": ("dictionaries.heads.BoostKSVDHead", {"form": "joined", "input": "image"}),
+    "boost-ksvd-paper": ("dictionaries.heads.PaperBoostKSVDHead", {"form": "joined", "input": "image"}),
     "ksvd": ("dictionaries.heads.KSVDHead", {}),
     "pcr": ("dictionaries.heads.PCR", {}),
     "nonmetric": ("dictionaries.heads.Nonmetric", {}),

@@ -1,13 +1,14 @@
 """Boost K-SVD and its three rivals. They differ only in how they learn atoms and code a vector."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 from sklearn.utils.extmath import randomized_svd
 
-from pipeline.heads.boost_ksvd import KSVD, BoostKSVD, sparse_codes
+from pipeline.errors import log
+from pipeline.heads.boost_ksvd import KSVD, BoostKSVD, PaperBoostKSVD, sparse_codes, thresholded_codes
 from pipeline.heads.dictionaries.codes import CodeHead, CodeOptions
 
 TOLERANCE = 0.0  # atoms go on turning after the objective has flattened, which validation pairs reward a little
@@ -33,12 +34,31 @@ class BoostKSVDHead(KSVDHead):
 
     sized_by_ratio = True
 
+    def grow(self, learner: BoostKSVD, x: np.ndarray, size: int, seed: int) -> Any:
+        learner.set_params(n_components=size, alpha=self.options.alpha, seeding=self.options.seeding, random_state=seed)
+        return learner.fit(x)
+
     def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
-        learner = BoostKSVD(
-            max(sizes), alpha=self.options.alpha, seeding=self.options.seeding, tol=TOLERANCE, random_state=seed
-        )
-        paths = [learner.fit(x).path_ for x in views]
-        return [np.stack([path[size - 1] for path in paths]) for size in sizes]
+        learners = [self.grow(BoostKSVD(tol=TOLERANCE), x, max(sizes), seed) for x in views]
+        return [np.stack([learner.path_[size - 1] for learner in learners]) for size in sizes]
+
+
+class PaperBoostKSVDHead(BoostKSVDHead):
+    sizes = range(2, 17)  # the paper finds 10, and the cost of settling grows with the square of the size
+
+    def learn(self, views: list[np.ndarray], positives: np.ndarray, sizes: list[int], seed: int) -> list[np.ndarray]:
+        """Only the sizes at which every view's atoms settled, if there are any."""
+        self.arrays["thresholded"] = np.array(True)
+        learners = [self.grow(PaperBoostKSVD(), x, max(sizes), seed) for x in views]
+        settled = [size for size in sizes if all(size in learner.settled_ for learner in learners)]
+        if not settled:
+            log.warning("The atoms did not settle, so this is not quite the paper's dictionary. Lower size or alpha.")
+        return [np.stack([learner.path_[size - 1] for learner in learners]) for size in settled or sizes]
+
+    def encode(self, x: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+        """By eq. 10, unless the model's SVM learned from the lasso's codes, as in a file without `thresholded`."""
+        coder = thresholded_codes if "thresholded" in self.arrays else sparse_codes
+        return coder(x, atoms, self.options.alpha)
 
 
 class PCR(CodeHead):

@@ -1,8 +1,11 @@
-"""The RBF SVM (eq. 13 of Boost K-SVD's paper) that the dictionary heads share."""
+"""Eq. 13 of Boost K-SVD's paper: the RBF SVM that the dictionary heads share."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.svm import SVC
 
 from pipeline.heads.vectors import squared_distances
 from pipeline.networks.features import Arrays
@@ -13,35 +16,36 @@ GAMMAS = (0.1, 0.3, 1.0, 3.0)  # over the mean squared distance
 COSTS = (0.3, 1.0, 3.0, 10.0, 30.0)
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A fitted SVM, as the arrays that a model file can hold, and how it did on the validation pairs."""
+
+    arrays: Arrays
+    auc: float
+    accuracy: float
+
+
 def decide(svm: Arrays, x: np.ndarray) -> np.ndarray:
-    return (
-        np.exp(-svm["gamma"] * squared_distances(x.astype(float), svm["support"].astype(float))) @ svm["dual"]
-        + svm["intercept"]
-    )
+    kernel = np.exp(-svm["gamma"] * squared_distances(x.astype(float), svm["support"].astype(float)))
+    return kernel @ svm["dual"] + svm["intercept"]
 
 
-def tune(
-    train: Examples,
-    val: Examples,
-    gammas: Sequence[float] = GAMMAS,
-    costs: Sequence[float] = COSTS,
-) -> tuple[Arrays, float, float]:
-    """The SVM that ranks the validation pairs best, its AUC there, and its accuracy there."""
-    from sklearn.metrics import roc_auc_score
-    from sklearn.svm import SVC
-
-    distances = squared_distances(*[train[0].astype(float)] * 2)
-    tried = []
+def tune(train: Examples, val: Examples, gammas: Sequence[float] = GAMMAS, costs: Sequence[float] = COSTS) -> Trial:
+    """The SVM that ranks the validation pairs best."""
+    (x, same), (val_x, val_same) = train, val
+    precise = x.astype(float)
+    distances = squared_distances(precise, precise)
+    trials = []
     for gamma in np.divide(gammas, distances.mean() or 1):
         kernel = np.exp(-gamma * distances)
         for cost in costs:
-            fitted = SVC(C=cost, kernel="precomputed", class_weight="balanced").fit(kernel, train[1])
+            fitted = SVC(C=cost, kernel="precomputed", class_weight="balanced").fit(kernel, same)
             svm = {
-                "support": train[0][fitted.support_],
+                "support": x[fitted.support_],
                 "dual": fitted.dual_coef_[0],
                 "intercept": fitted.intercept_,
                 "gamma": np.array(gamma),
             }
-            scores = decide(svm, val[0])
-            tried.append((svm, roc_auc_score(val[1], scores), float(((scores > 0) == val[1]).mean())))
-    return max(tried, key=lambda result: result[1])
+            scores = decide(svm, val_x)
+            trials.append(Trial(svm, roc_auc_score(val_same, scores), accuracy_score(val_same, scores > 0)))
+    return max(trials, key=lambda trial: trial.auc)
