@@ -34,7 +34,7 @@ def test_a_track_is_timed_at_its_middle(tmp_path):
 def test_other_programs_columns(tmp_path, caplog):
     rows = "a.jpg,1,04.03.2026,23:45:10", "b.jpg,1,04.03.2026,23:45:12", "c.jpg,-1,04.03.2026,23:45:12"
     assert summary(manifest(tmp_path, "File,Track ID,Date,Time", *rows)) == [("1", 2, "2026-03-04T23:45:11.000")]
-    assert "Left out 1 crops" in caplog.text
+    assert "line 4: no track" in caplog.text
 
 
 def test_without_tracks_each_crop_is_one(tmp_path):

@@ -17,6 +17,7 @@ from pipeline.errors import SameviewError, listing, log
 
 MANIFEST = "manifest.csv"
 UNTRACKED = ("-1", "-1.0")
+NOT_IGNORED = ("", "0", "0.0", "no", "false")
 # A manifest's optional columns, by the names that trackers and counting programs give them.
 COLUMNS = {
     "track": ("track", "trackid", "trackerid", "tracknumber", "trackno", "objectid", "id"),
@@ -24,6 +25,7 @@ COLUMNS = {
     "date": ("date",),
     "video": ("video",),
     "camera": ("camera",),
+    "ignore": ("ignore",),
 }
 # Folders that hold many vehicles, such as those of Ultralytics' `save_crop`.
 NOT_TRACKS = {"car", "truck", "bus", "van", "motorcycle", "bicycle", "person", "vehicle", "crops", "images"}
@@ -69,7 +71,7 @@ def _manifest_crops(manifest: Path, video: str = "") -> list[_Crop]:
         return []
     lines = [line for line, _ in rows]
     written = dict(zip(["path", *names], zip(*(cells for _, cells in rows))))
-    tracks, times, dates, videos, cameras = (
+    tracks, times, dates, videos, cameras, reasons = (
         next((written[name] for name in spellings if any(written[name])), written[spellings[0]])
         for spellings in COLUMNS.values()
     )
@@ -77,10 +79,16 @@ def _manifest_crops(manifest: Path, video: str = "") -> list[_Crop]:
     tracked, source = any(tracks), str(manifest)
     blank = {text for text in {*times, *dates} if len(text) < 8 and not label(text)}  # as in N/A
 
-    find, crops = ImagePaths(manifest), []
-    for line, path, track, time, day, own_video, camera in zip(
-        lines, written["path"], tracks, times, dates, videos, cameras
+    find, crops, left_out = ImagePaths(manifest), [], {}
+    for line, path, track, time, day, own_video, camera, reason in zip(
+        lines, written["path"], tracks, times, dates, videos, cameras, reasons
     ):
+        if track in UNTRACKED:
+            left_out[f"line {line}: no track"] = None
+            continue
+        if label(reason) not in NOT_IGNORED:
+            left_out[f"track {track or path}: {reason}"] = None
+            continue
         if tracked and not track:
             raise SameviewError(f"{manifest}, line {line}: 'track' is empty. Fill it in, or write -1 for no track.")
         if time in blank:
@@ -90,9 +98,9 @@ def _manifest_crops(manifest: Path, video: str = "") -> list[_Crop]:
         group = _joined(video, camera if several_cameras else "", own_video if several_videos else "")
         crops.append(_Crop(find(path, line), track or path, group, Cell(time, source, line)))
     find.check()
-    if untracked := [crop.time.where for crop in crops if crop.track in UNTRACKED]:
-        log.warning("Left out %s crops whose track is -1:%s", f"{len(untracked):,}", listing(untracked, 3))
-    return [crop for crop in crops if crop.track not in UNTRACKED]
+    if left_out:
+        log.warning("Left out %s rows of %s:%s", f"{len(rows) - len(crops):,}", manifest, listing(list(left_out), 5))
+    return crops
 
 
 def _folder_crops(root: Path) -> list[_Crop]:
@@ -251,7 +259,7 @@ def best_spread(merits: Sequence[float], count: int) -> list[int]:
     return [max(good[start:end], key=merits.__getitem__) for start, end in pairwise(edges)]
 
 
-def _file_size(path: str) -> int:
+def file_size(path: str) -> int:
     try:
         return os.stat(path).st_size
     except OSError:
@@ -265,4 +273,4 @@ def best_crops(track: Track, count: int) -> tuple[str, ...]:
     # At its two ends, a track's vehicle is cut off by the edge of the frame.
     end = min(len(track.crops) // 10, (len(track.crops) - count) // 2)
     inner = track.crops[end : len(track.crops) - end]
-    return tuple(inner[place] for place in best_spread([_file_size(path) for path in inner], count))
+    return tuple(inner[place] for place in best_spread([file_size(path) for path in inner], count))
