@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.execution.compiled import Compiled
 from pipeline.execution.devices import cores
-from pipeline.execution.runtime import Compiled
 
 Work = Callable[[], object]
 _work: list[Work] = []

@@ -8,6 +8,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 from pipeline.errors import SameviewError
+from pipeline.execution.devices import cores, quota
+
+# Idle threads sleep. Beside other work, spinning ones take the cores from those that they wait for.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+if quota():  # torch and BLAS count the machine's cores, and not a container's share of them
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
 
 if TYPE_CHECKING:
     from pipeline.inference.verifier import Match, Verdict, Verifier

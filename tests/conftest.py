@@ -12,9 +12,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_home(tmp_path_factory):
-    """Compiled networks go to a folder of the tests' own, and no setting of the user's applies."""
-    for name in ("SAMEVIEW_CACHE", "SAMEVIEW_WEIGHTS"):
+    """Compiled networks go to a folder of the tests' own, and no setting of the user's applies.
+
+    A test runs on the CPU unless it names a card.
+    """
+    for name in ("SAMEVIEW_CACHE", "SAMEVIEW_WEIGHTS", "SAMEVIEW_RUNTIME"):
         os.environ.pop(name, None)
+    os.environ["SAMEVIEW_DEVICE"] = "cpu"
     os.environ["XDG_CACHE_HOME"] = os.environ.get("SAMEVIEW_TEST_HOME") or str(tmp_path_factory.mktemp("home"))
 
 

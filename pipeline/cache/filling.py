@@ -1,23 +1,32 @@
 """Computes the image and pair entries that a cache lacks."""
 
+import shutil
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.cache.digests import report_left_out
 from pipeline.cache.folder import Cache, Stored
-from pipeline.datasets.images import Unreadable, decode, digest, read_bytes
-from pipeline.errors import SameviewError
-from pipeline.execution.runner import Resources, Task, Tick, announce, run_tasks
-from pipeline.execution.runtime import Engine
+from pipeline.errors import SameviewError, log
+from pipeline.execution.extraction import File, extract
+from pipeline.execution.runner import Resources, Work, run
+from pipeline.execution.runtime import Engine, Tick
 from pipeline.networks import features
 from pipeline.networks.presets import Network, Networks
 from pipeline.storage.shards import Shard, write_shard
-from pipeline.storage.store import image_keys
+from pipeline.storage.store import Store, image_keys
+from pipeline.storage.usage import size_text
 
 Written = tuple[dict[int, Shard], dict[str, str]]  # by network; and why each unreadable path is
+
+
+def _announce(folder: Path, unit: str, total: int, todo: int, size: int) -> None:
+    log.info(f"{total:,} {unit}s: {total - todo:,} cached, {todo:,} to do, taking {size_text(size)} of disk.")
+    if todo:
+        folder.mkdir(parents=True, exist_ok=True)
+    if todo and size > (free := shutil.disk_usage(folder).free):
+        raise SameviewError(f"{folder} has only {size_text(free)} free. Make room (`sameview prune`), or move --cache.")
 
 
 def _write_images(
@@ -28,69 +37,45 @@ def _write_images(
     engine: Engine,
     tick: Tick,
 ) -> Written:
-    """One task: decodes each (path, digest) once, and writes a shard for each network that lacks some."""
+    """One task: writes a shard for each network that lacks some of these (path, digest)."""
     if not folders[0].parent.parent.is_dir():
         raise SameviewError(f"A worker cannot see {folders[0].parent.parent}. Put the cache on a shared file system.")
-    keys: list[list[str]] = [[] for _ in networks]
-    results: list[list[features.Arrays]] = [[] for _ in networks]
-    unreadable = {}
-    step = engine.batch(networks[-1])
-    for start in range(0, len(images), step):
-        batches: list[list[features.Arrays]] = [[] for _ in networks]
-        for (path, key), lacks in zip(images[start : start + step], lacking[start : start + step]):
-            try:
-                data = read_bytes(path)
-            except Unreadable as error:
-                raise SameviewError(f"{path} was read a moment ago, but now {error.reason}. Run this again.") from None
-            if digest(data) != key:
-                raise SameviewError(f"{path} changed while it was being read. Run this again.")
-            try:
-                image = decode(data)
-            except Unreadable as error:
-                unreadable[path] = error.reason
-                continue
-            for number in np.flatnonzero(lacks).tolist():
-                batches[number].append(features.prepare(networks[number], image))
-                keys[number].append(key)
-        for network, batch, result in zip(networks, batches, results):
-            if batch:
-                result.append(features.describe(engine, network, batch))
-        tick(min(step, len(images) - start))
+    files = [File(*image) for image in images]
+    found = extract(networks, files, lacking, engine, tick)
     shards = {
-        number: write_shard(folders[number], ".h5", image_keys(keys[number]), features.stack(result))
-        for number, result in enumerate(results)
-        if result
+        number: write_shard(folders[number], ".h5", image_keys(files[i].digest for i in described), records)
+        for number, (described, records) in enumerate(zip(found.images, found.records))
+        if described
     }
-    return shards, unreadable
+    return shards, {files[i].path: reason for i, reason in found.unreadable.items()}
 
 
 def fill_images(
     cache: Cache, networks: Networks, images: Sequence[tuple[str, str]], resources: Resources
 ) -> dict[str, str]:
     """Computes what the cache lacks for these (path, digest). Returns why each unreadable path is."""
-    stores = [cache.store(network) for network in networks.extractors]
+    extractors = networks.extractors
+    stores = [cache.store(network) for network in extractors]
     for store in stores:
         store.discard(store.damaged)
     keys = image_keys(key for _, key in images)
-    lacking = np.stack([store.find(keys) < 0 for store in stores], 1)
+    lacking = np.stack([store.find(keys) < 0 for store in stores], 1)  # (images, networks)
     todo = np.flatnonzero(lacking.any(1))
-    size = int(lacking.sum(0) @ [features.record_bytes(network) for network in networks.extractors])
-    announce(cache.root, "image", len(images), len(todo), size)
+    size = int(lacking.sum(0) @ [features.record_bytes(network) for network in extractors])
+    _announce(cache.root, "image", len(images), len(todo), size)
     unreadable: dict[str, str] = {}
 
-    def make(share: np.ndarray) -> Task[Written]:
-        folders = [store.folder for store in stores]
-        return partial(
-            _write_images, networks.extractors, folders, [images[i] for i in todo[share]], lacking[todo[share]]
-        )
+    def arguments(share: np.ndarray) -> tuple:
+        return [store.folder for store in stores], [images[i] for i in todo[share]], lacking[todo[share]]
 
     def done(written: Written) -> None:
-        for number, shard in written[0].items():
+        shards, failed = written
+        for number, shard in shards.items():
             stores[number].add(shard)
-        unreadable.update(written[1])
+        unreadable.update(failed)
 
     if len(todo):
-        run_tasks(resources, networks.extractors[-1], len(todo), make, done)
+        run(resources, Work(extractors, len(todo), _write_images, arguments), done)
         for store in stores:
             store.save()
     unreadable = dict(sorted(unreadable.items()))
@@ -98,30 +83,31 @@ def fill_images(
     return unreadable
 
 
-def _write_pairs(folder: Path, stored: Stored, pairs: np.ndarray, engine: Engine, tick: Tick) -> Shard:
+def _write_pairs(
+    networks: Sequence[Network], folder: Path, stored: Stored, pairs: np.ndarray, engine: Engine, tick: Tick
+) -> Shard:
     """One task. It reads its own features, so none pass through a cluster's client."""
-    assert stored.networks.matcher
-    step, results = engine.batch(stored.networks.matcher), []
-    for start in range(0, len(pairs), step):
-        results.append(features.match(engine, stored.features, pairs[start : start + step]))
-        tick(min(step, len(pairs) - start))
-    return write_shard(folder, ".zarr", stored.pair_keys(pairs), features.stack(results))
+    read, batches = stored.features, engine.batches(networks[0], len(pairs), tick)
+    records = features.stack(features.match(engine, read, pairs[batch]) for batch in batches)
+    return write_shard(folder, ".zarr", stored.pair_keys(pairs), records)
 
 
-def fill_pairs(cache: Cache, stored: Stored, pairs: np.ndarray, resources: Resources) -> None:
-    """Matches those of the (n, 2) pairs that the cache lacks, each once."""
+def fill_pairs(cache: Cache, stored: Stored, pairs: np.ndarray, resources: Resources) -> Store:
+    """Matches those of the (n, 2) pairs that the cache lacks, each once. Returns the store that has them all."""
     matcher = stored.networks.matcher
     assert matcher
     store = cache.store(matcher)
     store.discard(store.damaged)
-    distinct = pairs[np.sort(np.unique(pairs @ [len(stored.keys), 1], return_index=True)[1])]
+    _, first = np.unique(pairs[:, 0].astype(np.int64) * len(stored.keys) + pairs[:, 1], return_index=True)
+    distinct = pairs[np.sort(first)]
     todo = distinct[store.find(stored.pair_keys(distinct)) < 0]
-    announce(cache.root, "pair", len(distinct), len(todo), len(todo) * features.record_bytes(matcher))
+    _announce(cache.root, "pair", len(distinct), len(todo), len(todo) * features.record_bytes(matcher))
 
-    def make(share: np.ndarray) -> Task[Shard]:
+    def arguments(share: np.ndarray) -> tuple:
         images, renumbered = np.unique(todo[share], return_inverse=True)
-        return partial(_write_pairs, store.folder, stored.take(images), renumbered.reshape(-1, 2))
+        return store.folder, stored.take(images), renumbered.reshape(-1, 2)
 
     if len(todo):
-        run_tasks(resources, matcher, len(todo), make, store.add)
+        run(resources, Work([matcher], len(todo), _write_pairs, arguments), store.add)
         store.save()
+    return store

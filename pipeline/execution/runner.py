@@ -1,33 +1,28 @@
-"""Runs a stage's shards as Dask tasks, in this process or on the user's cluster, with a progress bar."""
+"""The one runner: splits items into tasks, and runs them on this machine's cores or GPUs, or on a Dask cluster."""
 
-import itertools
 import math
 import queue
-import shutil
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from pipeline.errors import SameviewError, log
-from pipeline.execution import runtime
-from pipeline.execution.runtime import Engine
+from pipeline.execution.devices import devices
+from pipeline.execution.runtime import Engine, Tick, engines
 from pipeline.networks.features import Arrays, stack
 from pipeline.networks.presets import Network
 from pipeline.progress import progress
-from pipeline.storage.usage import size_text
 
 T = TypeVar("T")
-Tick = Callable[[int], object]
-Task = Callable[[Engine, Tick], T]
 
 LARGEST_SHARD = 2048
+GPU_SPEED = 16  # in slow cores, at least
 CONNECT_SECONDS = 10
 
 
@@ -40,109 +35,105 @@ class Resources:
     scheduler: str | None = None
 
 
-def announce(folder: Path, unit: str, total: int, todo: int, size: int) -> None:
-    log.info(f"{total:,} {unit}s: {total - todo:,} cached, {todo:,} to do, taking {size_text(size)} of disk.")
-    if todo:
-        folder.mkdir(parents=True, exist_ok=True)
-    if todo and size > (free := shutil.disk_usage(folder).free):
-        raise SameviewError(f"{folder} has only {size_text(free)} free. Make room (`sameview prune`), or move --cache.")
+def slowest(networks: Sequence[Network]) -> Network:
+    """The one that sets the size of batches and tasks."""
+    return min(reversed(networks), key=lambda network: network.entry.items_a_minute(network.options))
 
 
-def _shards(network: Network, items: int, workers: int, on_gpu: bool) -> list[np.ndarray]:
-    """Even shares that keep every worker busy, each under a minute's work for one slow core."""
-    most = min(network.entry.items_a_minute(network.options) * (16 if on_gpu else 1), LARGEST_SHARD)
-    return np.array_split(np.arange(items), min(items, workers * math.ceil(items / most / workers)))
+@dataclass(frozen=True)
+class Work(Generic[T]):
+    """A task is `function(networks, *arguments(share), engine, tick)`, for a share of the item numbers.
+
+    A cluster is sent the function and the arguments, which must therefore pickle.
+    """
+
+    networks: Sequence[Network]
+    items: int
+    function: Callable[..., T]
+    arguments: Callable[[np.ndarray], tuple[Any, ...]]
+
+    def shares(self, workers: int, on_gpu: bool) -> list[np.ndarray]:
+        """Even shares that keep every worker busy, each under a minute's work."""
+        network = slowest(self.networks)
+        most = min(network.entry.items_a_minute(network.options) * (GPU_SPEED if on_gpu else 1), LARGEST_SHARD)
+        rounds = math.ceil(self.items / most / workers)
+        return np.array_split(np.arange(self.items), min(self.items, workers * rounds))
 
 
-def run_tasks(
-    resources: Resources,
-    network: Network,
-    items: int,
-    make: Callable[[np.ndarray], Task[T]],
-    done: Callable[[T], None],
-) -> None:
-    """Splits the items among tasks. `make` gives the task for some item numbers, and `done` gets each result."""
-    with _bar(network, items) as bar:
-        if resources.scheduler:
-            _on_cluster(resources, partial(_shards, network, items), make, done, bar)
-        else:
-            engines = runtime.engines(resources.weights, resources.device, network, items)
-            shards = _shards(network, items, len(engines), engines[0].device != "cpu")
-            in_threads(engines, [partial(_made, make, shard) for shard in shards], done, bar)
+def run(resources: Resources, work: Work[T], done: Callable[[T], object]) -> None:
+    """`done` gets each task's result as it comes, one at a time."""
+    name, unit = ("match", "pair") if work.networks[0].reads else ("extract", "image")
+    with progress(name, work.items, unit) as bar:
+        (_on_cluster if resources.scheduler else _in_threads)(resources, work, done, bar.update)
+
+
+def collect(resources: Resources, work: Work[T]) -> list[tuple[np.ndarray, T]]:
+    """For results that are not stored: runs on this machine, and gives each share with its result, in order."""
+
+    def numbered(networks: Sequence[Network], share: np.ndarray, *rest: object) -> tuple[np.ndarray, T]:
+        return share, work.function(networks, *work.arguments(share), *rest)
+
+    results: list[tuple[np.ndarray, T]] = []
+    here = replace(resources, scheduler=None)
+    run(here, Work(work.networks, work.items, numbered, lambda share: (share,)), results.append)
+    return sorted(results, key=lambda result: result[0][0])
 
 
 def map_batches(
     resources: Resources, network: Network, items: int, compute: Callable[[Engine, np.ndarray], Arrays]
 ) -> Arrays:
-    """For results that are not stored: computes batches of item numbers on this machine, and stacks them in order."""
-    # Never fewer than two, so that one pair's images and its match share the networks loaded for them.
-    engines = runtime.engines(resources.weights, resources.device, network, max(items, 2))
-    step = min(engines[0].batch(network), math.ceil(items / len(engines)))
-    batches = np.split(np.arange(items), range(step, items, step))
-    with _bar(network, items) as bar, ThreadPoolExecutor(len(engines)) as pool:
-        results = []
-        for batch, result in zip(batches, pool.map(compute, itertools.cycle(engines), batches)):
-            results.append(result)
-            bar.update(len(batch))
-    return stack(results)
+    """Computes batches of item numbers on this machine, and stacks them in order."""
+
+    def task(networks: Sequence[Network], share: np.ndarray, engine: Engine, tick: Tick) -> list[Arrays]:
+        return [compute(engine, share[batch]) for batch in engine.batches(network, len(share), tick)]
+
+    results = collect(resources, Work([network], items, task, lambda share: (share,)))
+    return stack(batch for _, batches in results for batch in batches)
 
 
-def _bar(network: Network, items: int) -> tqdm:
-    return progress("match", items, "pair") if network.reads else progress("extract", items, "image")
-
-
-def _made(make: Callable[[np.ndarray], Task[T]], shard: np.ndarray, engine: Engine, tick: Tick) -> T:
-    return make(shard)(engine, tick)
-
-
-def in_threads(engines: Sequence[Engine], tasks: Sequence[Task[T]], done: Callable[[T], None], bar: tqdm) -> None:
+def _in_threads(resources: Resources, work: Work[T], done: Callable[[T], object], count: Tick) -> None:
     """Both runtimes release the GIL, so threads share one copy of each network and start at once."""
-    from dask.threaded import get
-
+    lanes = engines(resources.weights, resources.device, slowest(work.networks), work.items)
     idle: queue.SimpleQueue[Engine] = queue.SimpleQueue()
-    for engine in engines:
+    for engine in lanes:
         idle.put(engine)
     stop, lock = threading.Event(), threading.Lock()
 
-    def tick(count: int) -> None:
+    def tick(items: int) -> None:
         if stop.is_set():
             raise CancelledError
         with lock:
-            bar.update(count)
+            count(items)
 
-    def run(task: Task[T]) -> None:
+    def task(share: np.ndarray) -> None:
         engine = idle.get()
         try:
-            result = task(engine, tick)
+            result = work.function(work.networks, *work.arguments(share), engine, tick)
         finally:
             idle.put(engine)
         with lock:
             done(result)
 
-    graph: dict[Any, Any] = {("shard", number): (partial(run, task),) for number, task in enumerate(tasks)}
-    with ThreadPoolExecutor(len(engines)) as pool:
-        try:
-            get(graph, list(graph), pool=pool)
-        finally:
-            stop.set()  # after Ctrl-C or a failure, the other tasks end at their next item
+    pool = ThreadPoolExecutor(len(lanes))
+    try:
+        shares = work.shares(len(lanes), on_gpu=lanes[0].device != "cpu")
+        for future in as_completed([pool.submit(task, share) for share in shares]):
+            future.result()
+    finally:
+        stop.set()  # after Ctrl-C or a failure, the other tasks end at their next batch
+        pool.shutdown(cancel_futures=True)
 
 
-def _quiet(count: int) -> None:
-    pass
+def _on_worker(function: Callable[..., T], arguments: tuple[Any, ...], networks: Sequence[Network]) -> T:
+    return function(networks, *arguments, lambda items: None)
 
 
-def _on_cluster(
-    resources: Resources,
-    split: Callable[[int, bool], list[np.ndarray]],
-    make: Callable[[np.ndarray], Task[T]],
-    done: Callable[[T], None],
-    bar: tqdm,
-) -> None:
-    from distributed import Client, KilledWorker, as_completed
+def _on_cluster(resources: Resources, work: Work[T], done: Callable[[T], object], count: Tick) -> None:
+    import distributed
     from distributed.client import FutureCancelledError
 
     try:
-        client = Client(resources.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(resources.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise SameviewError(
             f"No Dask scheduler answers at {resources.scheduler} ({error}). Check --scheduler."
@@ -153,13 +144,17 @@ def _on_cluster(
             client.wait_for_workers(1)
         engine = Engine(resources.weights, resources.device)
         try:
-            found = client.run(runtime.devices, resources.device).values()
-            shards = split(sum(client.nthreads().values()), all(devices != ["cpu"] for devices in found))
-            sizes = {client.submit(partial(make(shard), engine, _quiet), pure=False): len(shard) for shard in shards}
-            for future in as_completed(sizes, loop=client.loop):
+            on_gpu = ["cpu"] not in client.run(devices, resources.device).values()
+            # A task of their own, so that learned arrays travel once to each worker, and not with every shard.
+            networks = client.submit(partial(list, work.networks), pure=False)
+            sizes = {}
+            for share in work.shares(sum(client.nthreads().values()), on_gpu):
+                task = partial(_on_worker, work.function, (*work.arguments(share), engine))
+                sizes[client.submit(task, networks, pure=False)] = len(share)
+            for future in distributed.as_completed(sizes, loop=client.loop):
                 done(future.result())
-                bar.update(sizes[future])
-        except (KilledWorker, FutureCancelledError, ModuleNotFoundError) as error:
+                count(sizes[future])
+        except (distributed.KilledWorker, FutureCancelledError, ModuleNotFoundError) as error:
             raise SameviewError(
                 f"The cluster gave up ({error}). Check that its workers have sameview and enough memory, then run "
                 "the same command again: finished shards are kept."

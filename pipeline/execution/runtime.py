@@ -1,106 +1,35 @@
-"""The one place that picks device and runtime: ONNX Runtime on a CPU, torch in mixed precision on CUDA."""
+"""The one place that picks a runtime, a batch size and a number of threads, and that holds loaded networks."""
 
-import io
+import os
 import threading
-import warnings
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pipeline.errors import SameviewError, log
-from pipeline.execution.devices import cores, devices
+from pipeline.execution.compiled import Compiled, graph_of
+from pipeline.execution.devices import cores, devices, enough_memory, is_out_of_memory
+from pipeline.execution.eager import Eager
 from pipeline.networks.presets import Network
-from pipeline.networks.weights import build, home
-from pipeline.storage.files import fingerprint, write_bytes
+from pipeline.networks.weights import build
 
-Runner = Callable[..., list[np.ndarray]]  # batches in, batches out
+Loaded = Callable[..., list[np.ndarray]]  # batches in, batches out
+Tick = Callable[[int], object]  # is told how many more items are done
 
-_runners: dict[tuple[str, str, int], Runner] = {}
+MOST_LOADED = 8  # networks held in memory for each device
+MOST_LANES = 16  # tasks at once on a device; more would only wait for the GIL
+
+_loaded: dict[str, dict[tuple[str, str, int], Loaded]] = {}  # by device, with the longest unused first
 _loading = threading.Lock()
 
 
-class Compiled:
-    """Runs items one by one: on a CPU one item's activations stay in cache, and a batch's do not."""
-
-    def __init__(self, graph: bytes, threads: int) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.names = [given.name for given in self.session.get_inputs()]
-
-    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        feeds = ({name: x[None] for name, x in zip(self.names, item)} for item in zip(*inputs))
-        return [np.concatenate(parts) for parts in zip(*(self.session.run(None, feed) for feed in feeds))]
-
-
-class Eager:
-    """Runs whole batches in torch, and halves the batch for good whenever the device runs out of memory."""
-
-    def __init__(self, module: Any, device: str, half: bool) -> None:
-        self.module, self.device, self.half = module.to(device), device, half
-        self.batch = 2**20
-
-    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        import torch
-
-        done: list[list[np.ndarray]] = []
-        start = 0
-        while start < len(inputs[0]):
-            size = min(self.batch, len(inputs[0]) - start)
-            try:
-                with (
-                    torch.inference_mode(),
-                    torch.autocast(self.device.split(":")[0], torch.float16, self.half),
-                ):
-                    outputs = self.module(*(torch.tensor(x[start : start + size], device=self.device) for x in inputs))
-                    done.append([output.cpu().numpy() for output in outputs])
-                start += size
-            except torch.OutOfMemoryError:
-                if size == 1:
-                    raise SameviewError(
-                        f"{self.device} has no memory for one item. Free it, or give --device cpu."
-                    ) from None
-                self.batch = size // 2
-        return [np.concatenate(parts) for parts in zip(*done)]
-
-
-@cache
-def _definitions() -> str:
-    """Changes with the networks' source, so that no compiled graph outlives its definition."""
-    files = sorted(Path(__file__).parent.parent.glob("networks/**/*.py"))
-    return fingerprint([path.read_text("utf-8") for path in files])
-
-
-def _graph(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
-    """The network as ONNX, exported once and kept under its own checksum."""
-    stem = f"{network.key}-{_definitions()}"
-    for path in home().glob(f"{stem}-*.onnx"):
-        graph = path.read_bytes()
-        if path.stem == f"{stem}-{zlib.crc32(graph):08x}":
-            return graph
-
-    import torch
-
-    log.info("Compiling %s for this CPU, once.", network.name)
-    module, inputs = build(network, folder), tuple(torch.tensor(x[:1]) for x in example)
-    # The tracing exporter takes about a second a network. It warns of fixed shapes, which are what we want.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(module, inputs, buffer := io.BytesIO(), dynamo=False, opset_version=20)  # type: ignore[arg-type]
-    graph = buffer.getvalue()
-    try:
-        write_bytes(home() / f"{stem}-{zlib.crc32(graph):08x}.onnx", graph)
-    except OSError as error:
-        log.warning("Cannot keep it in %s (%s). Set XDG_CACHE_HOME to a folder with room.", home(), error.strerror)
-    return graph
+def _runtime(device: str) -> str:
+    chosen = os.environ.get("SAMEVIEW_RUNTIME") or "onnx"
+    if chosen not in ("onnx", "torch"):
+        raise SameviewError(f"SAMEVIEW_RUNTIME is {chosen!r}. Give onnx or torch.")
+    return chosen if device == "cpu" else "torch"
 
 
 @dataclass(frozen=True)
@@ -112,35 +41,54 @@ class Engine:
     threads: int = 1
 
     def run(self, network: Network, *inputs: np.ndarray) -> list[np.ndarray]:
-        key = network.key, devices(self.device)[0], self.threads
-        with _loading:
-            if key not in _runners:
-                _runners[key] = self._load(network, key[1], inputs)
-        return _runners[key](*inputs)
+        device = devices(self.device)[0]
+        key = network.key, _runtime(device), self.threads
+        with enough_memory(device, network.name):
+            with _loading:
+                held = _loaded.setdefault(device, {})
+                held[key] = loaded = held.pop(key, None) or self._load(network, device, inputs)
+                if len(held) > MOST_LOADED:
+                    del held[next(iter(held))]
+            return loaded(*inputs)
 
-    def _load(self, network: Network, device: str, example: Sequence[np.ndarray]) -> Runner:
-        if device == "cpu":
-            return Compiled(_graph(network, self.weights, example), self.threads)
-
-        return Eager(build(network, self.weights), device, network.entry.half)
+    def _load(self, network: Network, device: str, example: Sequence[np.ndarray]) -> Loaded:
+        if _runtime(device) == "onnx":
+            try:
+                return Compiled(graph_of(network, self.weights, example), self.threads)
+            except Exception as error:  # the exporter and ONNX Runtime each refuse in many ways
+                if isinstance(error, SameviewError) or is_out_of_memory(error):
+                    raise
+                reason = str(error).partition("\n")[0]
+                log.warning("%s does not compile, so it runs in torch, which is slower. (%s)", network.name, reason)
+        return Eager(build(network, self.weights), device, half=network.entry.half and device != "cpu")
 
     def batch(self, network: Network) -> int:
-        """Items to hand over at once."""
-        pixels = 1 if network.reads else network.side**2
-        if devices(self.device)[0] == "cpu":
-            return 8 if network.reads else 1
-        return 256 if network.reads else max(1, 2**23 // pixels)
+        """Items to hand over at once. On a CPU, that only spreads Python's share over several quick ones."""
+        on_cpu = devices(self.device)[0] == "cpu"
+        if network.reads:
+            return 8 if on_cpu else 256
+        return max(1, (2**17 if on_cpu else 2**23) // max(network.side, 128) ** 2)
+
+    def batches(self, network: Network, items: int, tick: Tick) -> Iterator[slice]:
+        """Slices of the items, each of which counts as done when the next is asked for."""
+        step = self.batch(network)
+        for start in range(0, items, step):
+            yield slice(start, start + step)
+            tick(min(step, items - start))
 
 
 def engines(weights: Path | None, device: str, network: Network, items: int) -> list[Engine]:
     """An engine for each task that should run at once on this machine.
 
-    On a CPU, a task to a core beats all cores on one item, so long as their activations fit in memory.
-    A GPU gets two, so that one decodes and writes while the other computes.
+    torch runs one batch at a time on a device, while the other tasks decode and write. For a compiled network, a task
+    to a core beats all cores on one item, so long as their activations fit in memory. A few items go two at a time and
+    share the cores. There is nothing in between, because each number of threads needs its own copy of the network.
     """
     found = devices(device)
-    if found != ["cpu"]:
-        return [Engine(weights, name) for name in found * 2]
-    fit = 16 if network.reads else max(1, min(16, 2**21 // network.side**2))
-    lanes = max(1, min(cores(), fit, items))
+    if _runtime(found[0]) == "torch":
+        return [Engine(weights, name) for name in found] * max(2, min(cores() // len(found), MOST_LANES))
+    fit = MOST_LANES if network.reads else max(1, 2**21 // network.side**2)
+    lanes = min(cores(), fit, MOST_LANES)
+    if 2 * items <= lanes:
+        lanes = 2
     return [Engine(weights, "cpu", cores() - lanes + 1)] * lanes

@@ -15,15 +15,13 @@ from pipeline.cache.folder import Cache
 from pipeline.datasets.images import ImageLike, decode
 from pipeline.datasets.layouts import list_images
 from pipeline.errors import SameviewError, log
-from pipeline.execution import runtime
-from pipeline.execution.runner import Resources, map_batches
-from pipeline.execution.runtime import Engine
+from pipeline.execution.devices import devices
+from pipeline.execution.runner import Resources
 from pipeline.heads.base import Pairs
 from pipeline.heads.calibration import sigmoid
 from pipeline.heads.model import Model, featureless
 from pipeline.inference import image_set, search
 from pipeline.inference.image_set import ImageSet
-from pipeline.networks import features
 from pipeline.networks.weights import require
 
 PathLike = str | os.PathLike[str]
@@ -73,7 +71,7 @@ class Verifier:
     def __init__(self, model: Model, resources: Resources, cache: Path | None, false_accept_rate: float | None) -> None:
         self._model, self._resources, self._folder, self._rate = model, resources, cache, false_accept_rate
         self._threshold = model.calibration.threshold(false_accept_rate)
-        model.head.device = runtime.devices(resources.device)[0]
+        model.head.device = devices(resources.device)[0]
         for network in model.networks.every:
             require(network, resources.weights)
 
@@ -112,12 +110,7 @@ class Verifier:
         return Cache(Path(self._temporary.name))
 
     def _matched(self, images: ImageSet, pairs: np.ndarray) -> Pairs:
-        def match(engine: Engine, batch: np.ndarray) -> features.Arrays:
-            return features.match(engine, images.features, pairs[batch])
-
-        assert self._model.networks.matcher
-        records = map_batches(self._resources, self._model.networks.matcher, len(pairs), match)
-        return Pairs(pairs, np.arange(len(pairs)), images.features, features.in_memory(records))
+        return Pairs(pairs, np.arange(len(pairs)), images.features, images.pair_records(pairs, self._resources))
 
     def _log_odds(self, images: ImageSet, pairs: np.ndarray) -> np.ndarray:
         distinct, back = np.unique(images.in_order(pairs), axis=0, return_inverse=True)
@@ -133,7 +126,8 @@ class Verifier:
         ]
 
     def _one(self, a: ImageLike, b: ImageLike) -> tuple[Verdict, Pairs]:
-        images, both = image_set.in_memory(self._model.networks, [a, b], self._resources), np.array([[0, 1]])
+        images = image_set.in_memory(self._model.networks, [a, b], self._resources)
+        both = images.numbers[None]
         pair = self._matched(images, images.in_order(both))
         return self._verdicts(images, both, self._model.log_odds(pair))[0], pair
 
@@ -148,7 +142,7 @@ class Verifier:
         return verdict, picture([decode(a), decode(b)], pair, str(verdict))
 
     def verify_pairs(self, pairs: Iterable[tuple[ImageLike, ImageLike]]) -> list[Verdict | None]:
-        """A verdict for each pair, in order. None where a file is unreadable."""
+        """A verdict for each pair, in order. None where an image is unreadable."""
         sources = [image for a, b in pairs for image in (a, b)]
         if not sources:
             return []
@@ -170,7 +164,8 @@ class Verifier:
         if not (queries and others):
             raise SameviewError("There is nothing to search. Give at least one query and one gallery image.")
         search.require_size(len(queries), len(others))
-        images = image_set.through_cache(self._model.networks, queries + others, self._cache, self._resources)
+        names = [f"query {name}" for name in query_names] + [f"gallery image {name}" for name in other_names]
+        images = image_set.through_cache(self._model.networks, queries + others, self._cache, self._resources, names)
         sides = np.split(images.numbers, [len(queries)])
         rows, columns = (np.flatnonzero(side >= 0) for side in sides)
         if not (len(rows) and len(columns)):
