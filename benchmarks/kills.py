@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import machine, show, timed
+from pipeline.cache.check import check
+from pipeline.cache.contents import store_folders
 from pipeline.cache.folder import Cache
-from pipeline.cache.maintenance import check
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.stages.report import saved_results
+from pipeline.stages.results import saved_results
 from pipeline.storage.store import Store, as_strings
-from pipeline.storage.usage import stores
 
 KILLS = 50
 # The command line, with small shards and frequent checkpoints, so that many kills land in a write.
@@ -26,7 +26,7 @@ NERVOUS = """
 import sys
 from pipeline.commands import main
 from pipeline.execution import runner
-tasks.LARGEST_SHARD = 4
+runner.LARGEST_SHARD = 4
 if sys.argv[1] == "train":
     from pipeline.heads import training
     training.CHECKPOINT_SECONDS = 0.2
@@ -37,7 +37,7 @@ main()
 def contents(root: Path) -> dict[str, str]:
     """A hash of each column of each store, whichever shards its entries are in."""
     found = {}
-    for folder in stores(root):
+    for folder in store_folders(root):
         store = Store(folder, thorough=True)
         keys = np.concatenate([shard.keys for shard in store.shards.values()])
         rows = store.rows(keys := keys[np.unique(as_strings(keys), return_index=True)[1]])

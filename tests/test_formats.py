@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from pipeline.cache.folder import Cache
+from pipeline.cache.state import write_state
 from pipeline.heads.model import Model
 from pipeline.protocol.pairs import TRAIN
-from pipeline.stages.report import saved_results
+from pipeline.stages.results import saved_results
 from pipeline.stages.train import open_pairs
 from tests.helpers import ROOT, ok
 
@@ -38,3 +39,8 @@ def test_the_models_score_the_same():
 
 def test_it_still_trains():
     assert "drnet" in ok("train", "--head", "drnet", "--option", "m=1", "--epochs", 1).out
+
+
+def test_the_state_is_written_as_it_was(tmp_path):
+    write_state(tmp_path, Cache(Path("cache")).state)
+    assert json.loads(Path("sameview.json").read_text()) == json.loads(Path("cache/sameview.json").read_text())

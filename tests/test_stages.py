@@ -10,6 +10,7 @@ from PIL import Image
 
 from pipeline.cache.folder import Cache
 from pipeline.datasets.synthetic import draw_sample
+from pipeline.networks.presets import PRESETS
 from pipeline.stages.train import open_pairs
 from pipeline.storage.usage import size_of
 from tests.helpers import imports_of, ok, picture, refused
@@ -32,7 +33,7 @@ def test_presets_run_all_four_stages_and_verify(preset, folder, request, tmp_pat
     ok("train", "--head", "drnet", "--epochs", 1, "--out", "drnet"), ok("train", "--out", "fusion")
     rows = ok("report", "--format", "json").json
     assert [(row["head"], row["split"], row["preset"]) for row in rows] == [
-        (head, split, preset) for head in ("fusion", "drnet") for split in ("val", "easy", "hard")
+        (head, split, preset) for head in ("fusion", "drnet,epochs=1") for split in ("val", "easy", "hard")
     ]
     Image.new("RGB", (50, 40), "white").save("blank.png")
     for model in ("drnet", "fusion"):
@@ -88,7 +89,8 @@ def test_a_larger_pool_matches_only_the_new_pairs(cache):
 def test_match_remembers_the_pairs_apart_from_the_matchers_settings(cache):
     ok("match", "--train-pairs", 20)
     assert "k 8, points 256. Pairs: train 20," in ok("match", "--k", 8).err
-    assert "k 8, points 256. Pairs: train 76," in ok("match", "--seed", 0).err
+    assert "k 8, points 256. Pairs: train 20," in ok("match", "--seed", 0).err
+    assert "k 32, points 256. Pairs: train 76," in ok("match", "--defaults").err
 
 
 def test_pairs_writes_what_match_draws_and_match_takes_it_back(cache, sample):
@@ -149,3 +151,9 @@ def test_other_bad_input(weights):
     assert "Run `sameview match` first" in refused("train")
     assert "Too few vehicles" in refused("match")
     assert "4 cached" in ok("extract", "few").err
+
+
+def test_a_preset_added_at_run_time(cache, sample, monkeypatch):
+    assert "not one of paper, aliked, dense" in refused("extract", sample, "--preset", "mine")
+    monkeypatch.setitem(PRESETS, "mine", PRESETS["dense"])
+    assert "Preset mine" in ok("extract", sample, "--preset", "Mine").err

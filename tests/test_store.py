@@ -101,3 +101,12 @@ def test_a_newer_format_is_refused_and_kept(tmp_path, suffix, monkeypatch):
     with pytest.raises(SameviewError, match="Upgrade sameview"):
         Store(tmp_path)
     assert (tmp_path / name).exists()
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_a_file_manager_leaves_in_a_shard_is_ignored(tmp_path):
+    shard = tmp_path / write_shard(tmp_path, ".zarr", KEYS, {"x": VALUES}).name
+    for junk in (".DS_Store", "._zarr.json", "x/._c.0.0", "x/Thumbs.db", ".AppleDouble/zarr.json", "@eaDir/x/c.0"):
+        (shard / junk).parent.mkdir(parents=True, exist_ok=True)
+        (shard / junk).write_bytes(b"junk")
+    assert np.array_equal(Store(tmp_path, thorough=True).rows(KEYS).read("x", np.arange(8)), VALUES)

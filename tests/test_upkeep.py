@@ -1,8 +1,11 @@
 """status, check and prune."""
 
+import shutil
+from pathlib import Path
+
 from benchmarks.kills import contents
 from pipeline.storage.files import files_in
-from tests.helpers import flip_a_bit, ok, refused
+from tests.helpers import flip_a_bit, ok, picture, refused
 
 
 def test_status(cache):
@@ -49,3 +52,23 @@ def test_prune_asks_first_and_deletes_only_unused_shards(cache, matched):
     assert contents(cache) == contents(matched)
     assert "Nothing to free" in ok("prune").out
     ok("check")
+
+
+def test_a_cache_that_only_searched(model, weights):
+    picture("gallery/a.png"), picture("gallery/b.png")
+    ok("search", picture("query.png"), "gallery", "--model", model, "--weights", weights)
+    assert "3 entries" in ok("status").out
+    assert "are whole" in ok("check").out
+    assert "To free" in ok("prune", "--yes").out
+    assert not list(Path("cache").glob("*/*/*"))
+    assert "Nothing to free" in ok("prune").out
+    ok("check")
+
+
+def test_prune_leaves_a_copy_of_a_store_and_a_cache_whose_state_is_lost(cache):
+    store = next(cache.glob("features/*"))
+    copy = shutil.copytree(store, store.with_name(f"old_{store.name}"))
+    assert "Nothing to free" in ok("prune", "--yes").out
+    (cache / "sameview.json").unlink()
+    assert "sameview extract" in refused("prune", "--yes")
+    assert len(files_in(copy)) == len(files_in(store)) > 1

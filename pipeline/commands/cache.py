@@ -25,8 +25,8 @@ def status(cache: o.CacheDir = o.CACHE) -> None:
 @app.command()
 def check(cache: o.CacheDir = o.CACHE) -> None:
     """Verify every checksum, and name what is damaged or missing."""
+    from pipeline.cache.check import check
     from pipeline.cache.folder import Cache
-    from pipeline.cache.maintenance import check
 
     write_output(check(Cache(cache)))
 
@@ -37,7 +37,7 @@ def prune(
 ) -> None:
     """Free the features and matches that the current data set and pairs do not use. Models stay."""
     from pipeline.cache.folder import Cache
-    from pipeline.cache.maintenance import prune
+    from pipeline.cache.prune import prune
     from pipeline.storage.usage import size_of, size_text
 
     def agree(unused: list[Path]) -> bool:

@@ -29,6 +29,12 @@ RowName = Annotated[str | None, Option(help="The name for this row of the report
 TrainPairs = Annotated[int | None, Option(metavar="N", help="Training pairs. Default: up to 100,000, none repeated.")]
 EasyTypes = Annotated[str | None, Option(metavar="A,B", help="The types to train on. The others are the hard test.")]
 Seed = Annotated[int | None, Option(min=0, max=2**31, help="Default: 0.")]
+Folds = Annotated[int | None, Option(min=1, max=50, metavar="K", help="Cross-validate by vehicle.")]
+Defaults = Annotated[bool, Option("--defaults", help="Forget the options of the last match.")]
+Levels = Annotated[
+    str | None,
+    Option(metavar="A,B", help="The folder levels of a deeper tree, from split, camera, type, vehicle and group."),
+]
 FalseAcceptRate = Annotated[
     float | None, Option(metavar="RATE", help="The share of different pairs that may pass, such as 0.01.")
 ]

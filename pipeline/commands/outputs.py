@@ -159,6 +159,12 @@ def check_outputs(outputs: Iterable[tuple[Path | None, Kind]], inputs: Iterable[
         taken.append((out, "named for two outputs"))
 
 
+def refuse_changing(kept: Path, use: str, content: str, out: Path | None) -> None:
+    """For a file of the output's own kind that must stay as it is."""
+    if out and out.is_file() and _same_file(out, kept) and out.read_bytes() != content.encode(errors="surrogateescape"):
+        raise SameviewError(f"{out} is {use}, so it stays. Name another file, or delete that one.")
+
+
 def write_output(content: str | bytes, out: Path | None = None) -> None:
     """Writes a file whole or not at all. Without `out`, writes to standard output."""
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content

@@ -5,18 +5,17 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option, Typer
+from typer import BadParameter, Option, Typer
 
 from pipeline.commands import options as o
-from pipeline.commands.outputs import MODEL, Kind, check_outputs, csv_kind, opens_with, write_output
+from pipeline.commands.outputs import MODEL, Kind, check_outputs, csv_kind, opens_with, refuse_changing, write_output
 from pipeline.errors import SameviewError, log
 from pipeline.heads import HEADS
 
 if TYPE_CHECKING:
-    from pipeline.protocol.splits import Protocol
+    from pipeline.stages.choices import Changes
 
 app = Typer()
-Preset = StrEnum("Preset", ["paper", "aliked", "dense"])
 Format = StrEnum("Format", ["table", "markdown", "csv", "latex", "json", "html"])
 SUFFIXES = {
     "table": (".txt",),
@@ -44,19 +43,37 @@ def _is_drawn_pair(cells: list[str]) -> bool:
 PAIRS = csv_kind("list of drawn pairs", PAIR_COLUMNS, (*PAIR_COLUMNS, "fold"), row=_is_drawn_pair)
 
 
-def _protocol(train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None) -> "Protocol":
-    from pipeline.protocol.splits import Protocol
+def _preset(text: str) -> str:
+    from pipeline.networks.presets import PRESETS
 
-    types = tuple(sorted(filter(None, map(str.strip, (easy_types or "").split(",")))))
-    return Protocol(train_pairs, types, seed or 0, folds or 1)
+    if text.lower() not in PRESETS:
+        raise BadParameter(f"{text!r} is not one of {', '.join(PRESETS)}.")
+    return text.lower()
+
+
+def _names(text: str | None) -> tuple[str, ...]:
+    """An option's value, split at commas."""
+    return tuple(filter(None, map(str.strip, (text or "").split(","))))
+
+
+def _changes(
+    train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None, defaults: bool
+) -> "Changes":
+    from pipeline.stages.choices import Changes
+
+    types = None if easy_types is None else tuple(sorted(_names(easy_types)))
+    return Changes(train_pairs, types, seed, folds, defaults)
 
 
 @app.command()
 def extract(
     data: o.Data,
-    preset: Annotated[Preset | None, Option(case_sensitive=False, help="Default: the cache's last, or paper.")] = None,
+    preset: Annotated[
+        str | None, Option(parser=_preset, metavar="NAME", help="The networks. Default: the cache's last, or paper.")
+    ] = None,
     size: Annotated[int | None, Option(min=1, help="The side of the square that the detector sees.")] = None,
     points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
+    levels: o.Levels = None,
     cache: o.CacheDir = o.CACHE,
     weights: o.Weights = None,
     device: o.Device = "auto",
@@ -67,7 +84,7 @@ def extract(
     from pipeline.execution.runner import Resources
     from pipeline.stages.extract import extract
 
-    extract(data, Cache(cache), Resources(weights, device, scheduler), preset and preset.value, size, points)
+    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, _names(levels))
 
 
 @app.command()
@@ -77,16 +94,26 @@ def pairs(
     train_pairs: o.TrainPairs = None,
     easy_types: o.EasyTypes = None,
     seed: o.Seed = None,
+    folds: o.Folds = None,
+    levels: o.Levels = None,
+    defaults: o.Defaults = False,
     cache: o.CacheDir = o.CACHE,
 ) -> None:
-    """Write the protocol's pairs as CSV. Runs no network."""
+    """Write the pairs that `match` would draw, as CSV. Runs no network."""
     from pipeline.cache.folder import Cache
     from pipeline.reporting.tables import csv_text
-    from pipeline.stages.pairs import pair_rows
+    from pipeline.stages.choices import protocol_for
+    from pipeline.stages.pairs import pair_columns, pair_rows
 
     check_outputs([(out, PAIRS)], [data, data / "manifest.csv"])
-    rows = pair_rows(data, _protocol(train_pairs, easy_types, seed, 1), Cache(cache))
-    write_output(csv_text(PAIR_COLUMNS, rows), out)
+    opened = Cache(cache)
+    protocol = protocol_for(data, opened.state, _changes(train_pairs, easy_types, seed, folds, defaults))
+    rows = pair_rows(data, protocol, opened, _names(levels))
+    text = csv_text(pair_columns(protocol), rows)
+    in_use = opened.state.match and opened.state.match.options.pairs
+    if in_use:  # an edited copy of our own output looks like any other
+        refuse_changing(Path(in_use), "the list that `match --pairs` was given", text, out)
+    write_output(text, out)
 
 
 @app.command()
@@ -94,24 +121,24 @@ def match(
     train_pairs: o.TrainPairs = None,
     easy_types: o.EasyTypes = None,
     seed: o.Seed = None,
-    folds: Annotated[int | None, Option(min=1, max=50, metavar="K", help="Cross-validate by vehicle.")] = None,
+    folds: o.Folds = None,
     pairs: Annotated[Path | None, Option(metavar="FILE", help="Your own pairs, as `pairs` writes them.")] = None,
     layers: Annotated[int | None, Option(min=1, help="LightGlue's layers. Default: the preset's.")] = None,
     k: Annotated[int | None, Option("--k", min=1, help="Descriptors to keep of each image. Default: 32.")] = None,
+    defaults: o.Defaults = False,
     cache: o.CacheDir = o.CACHE,
     weights: o.Weights = None,
     device: o.Device = "auto",
     scheduler: o.Scheduler = None,
 ) -> None:
-    """Draw pairs, and match those that the cache lacks. The pairs, layers and k stay until you change them."""
+    """Draw pairs, and match those that the cache lacks. Each option stays until you change it."""
     from pipeline.cache.folder import Cache
     from pipeline.execution.runner import Resources
     from pipeline.stages.match import MatchOptions, match
 
-    drawn = any(given is not None for given in (train_pairs, easy_types, seed, folds))
-    protocol = _protocol(train_pairs, easy_types, seed, folds) if drawn else None
-    options = MatchOptions(protocol, str(pairs.absolute()) if pairs else None, layers, k)
-    match(Cache(cache), Resources(weights, device, scheduler), options)
+    options = MatchOptions(None, str(pairs.absolute()) if pairs else None, layers, k)
+    changes = _changes(train_pairs, easy_types, seed, folds, defaults)
+    match(Cache(cache), Resources(weights, device, scheduler), options, changes)
 
 
 @app.command()
@@ -120,10 +147,13 @@ def train(
     option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A head's option. Repeatable.")] = None,
     epochs: Annotated[int | None, Option(min=1, help="For drnet and bot. Default: suits the pool.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write the model here.")] = None,
-    source: Annotated[
-        Path | None,
-        Option("--from", metavar="FILE", help="For external: embeddings (.npz) or pair scores (.csv)."),
+    sources: Annotated[
+        list[Path] | None,
+        Option("--from", metavar="FILE", help="For external: embeddings (.npz) or pair scores (.csv). One a fold."),
     ] = None,
+    pretrained: Annotated[
+        bool, Option("--pretrained", help="For external: the tool learned nothing from these vehicles.")
+    ] = False,
     name: o.RowName = None,
     seed: o.Seed = None,
     cache: o.CacheDir = o.CACHE,
@@ -135,15 +165,18 @@ def train(
     from pipeline.stages.score import score_external
     from pipeline.stages.train import train
 
-    check_outputs([(out, MODEL)], [source])
+    check_outputs([(out, MODEL)], sources or [])
     opened, head = Cache(cache), head.lower()
-    if (head == "external") != bool(source) or (name and not source):
-        raise SameviewError("--head external needs --from FILE, and no other head takes --from or --name.")
+    if (head == "external") != bool(sources) or ((name or pretrained) and not sources):
+        raise SameviewError("--head external needs --from FILE, and only it takes --from, --name or --pretrained.")
     if head in ("all", "external") and (out or option):
         raise SameviewError(f"--head {head} takes neither --out nor --option. Leave them out.")
-    results = [score_external(opened, source, name)] if source else []
-    for each in [] if source else HEADS if head == "all" else [head]:
-        options = {key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])}
+    if sources:
+        write_output(report(opened, results=[score_external(opened, sources, name, pretrained)]))
+        return
+    options = {key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])}
+    results = []
+    for each in HEADS if head == "all" else [head]:
         trained = train(opened, each, options, epochs, out, seed or 0, device)
         log.info("Model: %s", trained.model)
         results.append(trained.result)
@@ -184,7 +217,7 @@ def report(
 @app.command()
 def demo(
     preset: Annotated[
-        Preset | None, Option(case_sensitive=False, help="Default: aliked, or dense if the hub refuses that.")
+        str | None, Option(parser=_preset, metavar="NAME", help="Default: aliked, or dense if the hub refuses that.")
     ] = None,
     vehicles: Annotated[int, Option(min=15, max=9999, help="How many to draw.")] = 150,
     cache: o.CacheDir = o.CACHE,
@@ -195,4 +228,4 @@ def demo(
     from pipeline.execution.runner import Resources
     from pipeline.stages.demo import demo
 
-    write_output(demo(cache / "demo", Resources(weights, device), preset and preset.value, vehicles))
+    write_output(demo(cache / "demo", Resources(weights, device), preset, vehicles))

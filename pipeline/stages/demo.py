@@ -7,8 +7,8 @@ from pipeline.datasets.layouts import SYNTHETIC_MARK
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.errors import SameviewError, log
 from pipeline.execution.runner import Resources
+from pipeline.networks.locating import WeightsUnavailable, locate
 from pipeline.networks.presets import PRESETS
-from pipeline.networks.weights import WeightsUnavailable, locate
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
 from pipeline.stages.report import report
@@ -33,7 +33,7 @@ def demo(folder: Path, resources: Resources, preset: str | None, vehicles: int) 
         raise SameviewError(f"{sample} holds a data set that the demo did not draw. Give another --cache.")
     draw_sample(sample, vehicles)
     log.info("Drew %d synthetic vehicles in %s.", vehicles, sample)
-    extract(sample, cache, resources, preset or _preset(resources.weights))
+    extract(sample, cache, resources, preset or _preset(cache.weights(resources.weights)))
     match(cache, resources, MatchOptions())
     for head in DEMO_HEADS:
         train(cache, head, {}, out=folder / f"{head}.safetensors", device=resources.device)

@@ -1,5 +1,6 @@
 """extract: images to features in HDF5."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.cache.digests import index_dataset, require_images
@@ -9,7 +10,8 @@ from pipeline.datasets.records import Dataset
 from pipeline.errors import log
 from pipeline.execution.runner import Resources
 from pipeline.networks import weights
-from pipeline.networks.presets import Networks
+
+DEFAULT_PRESET = "paper"
 
 
 def extract(
@@ -19,19 +21,19 @@ def extract(
     preset: str | None = None,
     size: int | None = None,
     points: int | None = None,
+    levels: Sequence[str] = (),
 ) -> Dataset:
-    """Without a preset, goes on with the cache's last one, or starts with `paper`."""
+    """Without a preset, goes on with the cache's last one, or starts with the default."""
     with cache.writing():
-        dataset = index_dataset(data, cache.root)
-        if not preset and "extract" in cache.state:
-            last = Networks.parse(cache.state["extract"]["networks"])
+        dataset = index_dataset(data, cache.root, levels)
+        last = cache.state.extract.networks if cache.state.extract else None
+        if last and not preset:
             preset, options = last.preset, last.detector.options if last.detector else {}
             size, points = size or options.get("size"), points or options.get("points")
-        resources = Resources(cache.weights(resources.weights), resources.device, resources.scheduler)
-        networks = weights.for_extraction(preset or "paper", size, points, resources.weights)
+        resources = cache.adopt_weights(resources)
+        networks = weights.for_extraction(preset or DEFAULT_PRESET, size, points, resources.weights, last)
         log.info("Preset %s.", networks.preset)
         # Saved before the work, so that `prune` keeps the shards of a run that was cut short.
-        cache.state["weights"] = resources.weights and str(resources.weights)
         cache.save_dataset(dataset, networks)
         if unreadable := fill_images(cache, networks, [(r.path, r.digest) for r in dataset.records], resources):
             dataset = require_images(dataset.without(unreadable))

@@ -1,4 +1,4 @@
-"""Choosing pairs: drawn by the protocol, kept from the last draw, or taken from the user's file."""
+"""Choosing pairs: drawn by the protocol, or taken from the user's file."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,18 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.cache.digests import digests, index_dataset, report_left_out, require_images
-from pipeline.cache.folder import Cache, labels
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
 from pipeline.datasets.manifest import read_labelled_pairs
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, listing, log
-from pipeline.networks.presets import Networks
 from pipeline.progress import progress
 from pipeline.protocol.pairs import KINDS, POSITIVE, draw_pairs, given_pairs
 from pipeline.protocol.splits import SPLITS, Protocol
 from pipeline.storage.store import image_keys
-
-EDITED_SHARE = 0.1
 
 
 def describe(pairs: np.ndarray) -> str:
@@ -36,8 +33,8 @@ def pair_rows(
     """The pairs that `match` would draw, with no network. An image that has features needs no trial decoding."""
     dataset = index_dataset(data, cache.root, levels)
     doubtful = dataset.records
-    if "extract" in cache.state:
-        store = cache.store(Networks.parse(cache.state["extract"]["networks"]).backbone)
+    if cache.state.extract:
+        store = cache.store(cache.state.extract.networks.backbone)
         doubtful = [doubtful[i] for i in np.flatnonzero(store.find(image_keys(r.digest for r in doubtful)) < 0)]
     unreadable = {}
     with progress("decode", len(doubtful), "image") as bar:
@@ -61,29 +58,6 @@ def pair_rows(
         (records[a].path, records[b].path, int(kind == POSITIVE), KINDS[kind], SPLITS[split], fold)[:width]
         for (a, b), kind, split, fold in zip(*columns)
     )
-
-
-def last_draw(cache: Cache, dataset: Dataset) -> np.ndarray | None:
-    """The last match's pairs, if the labels are the same and few images were edited.
-
-    A fresh draw would follow an edited image's colours to other negatives, and match pairs that it is not in.
-    """
-    last = cache.state["match"]
-    pairs = cache.load_pairs(last["run"])
-    if pairs is None or last["content"] == cache.state["extract"]["content"]:
-        return pairs
-    before, now = cache.load_dataset(last["dataset"]), dataset.records
-    if not before or len(before.records) != len(now):
-        return None
-    by_digest, by_path = ({getattr(r, name): i for i, r in enumerate(now)} for name in ("digest", "path"))
-    moved = [by_digest.get(r.digest, by_path.get(r.path, -1)) for r in before.records]
-    edited = sum(r.digest not in by_digest for r in before.records)
-    if sorted(moved) != list(range(len(now))) or edited > max(1, EDITED_SHARE * len(now)):
-        return None
-    if any(labels(record) != labels(now[i]) for record, i in zip(before.records, moved)):
-        return None
-    pairs["images"] = np.array(moved)[pairs["images"]]
-    return pairs
 
 
 def image_numbers(paths: Sequence[str], dataset: Dataset, cache: Cache) -> dict[str, int]:

@@ -6,26 +6,13 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from pipeline.cache.folder import Cache, Run
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import decode, digest, read_bytes
 from pipeline.errors import SameviewError
-from pipeline.heads import HEADS
 from pipeline.protocol.pairs import TRAIN
 from pipeline.reporting import tables
 from pipeline.reporting.results import Evaluation, Result
-from pipeline.storage.files import read_arrays
-
-
-def saved_results(run: Run) -> list[Result]:
-    results = []
-    for path in run.folder.glob("[!.]*.scores.npz"):
-        if not (found := read_arrays(path)):
-            raise SameviewError(f"{path} is damaged. Train that head again, or delete the file.")
-        results.append(Result(found[0]["name"], found[0]["remark"], found[1].pop("log_odds"), found[1]))
-    if not results:
-        raise SameviewError("No head has been trained on the current pairs. Run `sameview train --head NAME` first.")
-    order = {name: place for place, name in enumerate(HEADS)}
-    return sorted(results, key=lambda result: (order.get(result.name.split(",")[0], len(order)), result.name))
+from pipeline.stages.results import saved_results
 
 
 def report(cache: Cache, form: str = "table", results: Sequence[Result] = ()) -> str:
@@ -39,8 +26,6 @@ def report(cache: Cache, form: str = "table", results: Sequence[Result] = ()) ->
 
     from pipeline.reporting.html import page
 
-    features = cache.stored(run.networks, [record.digest for record in run.dataset.records]).features
-
     def picture(image: int) -> Image.Image:
         """The file if it is still what was scored, and otherwise the cache's thumbnail."""
         record = run.dataset.records[image]
@@ -49,4 +34,6 @@ def report(cache: Cache, form: str = "table", results: Sequence[Result] = ()) ->
                 return decode(data)
         return Image.fromarray(features("thumbnail", np.array(image)))
 
-    return page(evaluation, picture)
+    with cache.reading():
+        features = cache.stored(run.networks, [record.digest for record in run.dataset.records]).features
+        return page(evaluation, picture)

@@ -1,12 +1,15 @@
 """Report rows that need no training: a model from another data set, or another tool's output."""
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from pipeline.cache.folder import Cache, Run
+from pipeline.cache.folder import Cache
+from pipeline.cache.runs import Run
 from pipeline.datasets.embeddings import read_embeddings
 from pipeline.datasets.manifest import read_scores
 from pipeline.errors import SameviewError, listing
@@ -17,13 +20,26 @@ from pipeline.heads.vectors import cosine
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.reporting.results import Result
 from pipeline.stages.pairs import image_numbers
-from pipeline.stages.train import open_pairs, require_both_kinds, save_result, short_keys
+from pipeline.stages.results import same_scores, save_result, saved_row, warn_of_replacing
+from pipeline.stages.train import open_pairs, require_both_kinds, short_keys
+from pipeline.storage.files import checksum
+
+COSINE_BATCH = 4096
 
 
-def _keep(run: Run, result: Result) -> Result:
-    if os.access(run.folder, os.W_OK):
-        save_result(run, result)
-    return result
+def _keep(run: Run, result: Result, name: str | None, files: Sequence[Path]) -> Result:
+    """Saves it as `HEAD:NAME`. The default name is the file's stem, or more of its path if another file has that."""
+    sources = [os.path.abspath(file) for file in files]
+    first = Path(sources[0])
+    for label in [name] if name else [first.stem, f"{first.parent.name}/{first.name}", ",".join(sources)]:
+        named = replace(result, name=f"{result.name}:{label}")
+        earlier = saved_row(run, named.name)
+        if not earlier or earlier.sources == sources or same_scores(earlier.result, named):
+            break
+    if run.writable:
+        warn_of_replacing(run, named)
+        save_result(run, named, sources)
+    return named
 
 
 def score_model(cache: Cache, path: Path, name: str | None = None, device: str = "auto") -> Result:
@@ -40,28 +56,49 @@ def score_model(cache: Cache, path: Path, name: str | None = None, device: str =
             f"model's preset ({model.networks.preset}), weights and settings.{listing(described)}"
         )
     model.head.device = devices(device)[0]
-    pairs = open_pairs(cache, run)[run.pairs["split"] != TRAIN]
-    tested = short_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
-    seen = int(np.isin(tested, model.learned_from).sum())
     remark = "was trained on other pairs, and keeps its threshold"
-    remark += (
-        f"; it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
-    )
-    return _keep(run, Result(f"{model.name}:{name or path.stem}", remark, model.log_odds(pairs)))
+    tested = short_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
+    if seen := int(np.isin(tested, model.learned_from).sum()):
+        remark += f"; it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated"
+    with cache.reading():
+        log_odds = model.log_odds(open_pairs(cache, run)[run.pairs["split"] != TRAIN])
+        return _keep(run, Result(model.name, remark, log_odds), name, [path])
 
 
-def score_external(cache: Cache, path: Path, name: str | None = None) -> Result:
-    """Takes embeddings (.npz) or pair scores (CSV), and finds their threshold on our validation pairs."""
-    run = cache.run()
-    held = replace(run, pairs=run.pairs[run.pairs["split"] != TRAIN])
-    images, records = held.pairs["images"], run.dataset.records
+def _require_fair(files: Sequence[Path], folds: int, pretrained: bool) -> None:
+    """Each fold tests vehicles that the others train on, so a tool that learned here needs a file for each."""
+    if len(files) > 1 and (pretrained or folds == 1):
+        raise SameviewError("Give --from once. More files are for a tool that was trained for each of several folds.")
+    if len(files) != folds and not pretrained:
+        raise SameviewError(
+            f"These pairs have {folds} folds, and each tests vehicles that the others train on. Train the tool on each "
+            f"fold's `train` rows of `sameview pairs DATA --folds {folds}`, and give --from {folds} times, in the "
+            "order of the folds. If it learned nothing from these vehicles, give one file and --pretrained."
+        )
+    if len(files) == 1:
+        return
+    if len(set(map(checksum, files))) < len(files):
+        raise SameviewError(
+            "Two of the --from files are the same, but each fold needs a tool trained on that fold alone. If it "
+            "learned nothing from these vehicles, give one file and --pretrained."
+        )
+    differ_by_number = len({re.sub(r"\d+", "", str(file)) for file in files}) == 1
+    numbers = [list(map(int, re.findall(r"\d+", str(file)))) for file in files]
+    if differ_by_number and numbers != sorted(numbers):  # as a shell's * puts fold10 before fold2
+        raise SameviewError("The numbers in the --from files' names do not rise. Give them in the order of the folds.")
+
+
+def _external_scores(path: Path, images: np.ndarray, run: Run, cache: Cache) -> np.ndarray:
+    """A score for each of the (n, 2) pairs, from embeddings (.npz) or pair scores (CSV)."""
+    records = run.dataset.records
     if path.suffix.lower() == ".npz":
         paths, embeddings = read_embeddings(path)
         numbers = image_numbers(paths, run.dataset, cache)
-        row = {numbers.get(image, -1): i for i, image in enumerate(paths)}
-        lacking = [records[image].path for image in np.unique(images) if image not in row]
-        rows = np.vectorize(row.get)(images, 0)
-        scores = np.concatenate([cosine(embeddings[part]) for part in np.array_split(rows, len(rows) // 4096 + 1)])
+        row_of = {numbers.get(image, -1): row for row, image in enumerate(paths)}
+        lacking = [records[image].path for image in np.unique(images) if image not in row_of]
+        rows = np.vectorize(row_of.get)(images, 0)
+        batches = np.array_split(rows, len(rows) // COSINE_BATCH + 1)
+        scores = np.concatenate([cosine(embeddings[batch]) for batch in batches])
     else:
         listed = read_scores(path)
         numbers = image_numbers([image for pair in listed for image in pair], run.dataset, cache)
@@ -72,14 +109,33 @@ def score_external(cache: Cache, path: Path, name: str | None = None) -> Result:
         raise SameviewError(
             f"{path} lacks some validation or test pairs (`sameview pairs` lists them). Add:{listing(lacking)}"
         )
+    return scores
 
-    same, log_odds = held.pairs["kind"] == POSITIVE, np.zeros(len(scores))
-    for fold in range(run.folds):
-        val, own = require_both_kinds(held, VAL, fold), held.pairs["fold"] == fold
-        log_odds[own] = Calibration.fit(scores[val], same[val], log_odds=False)(scores[own])
-    val = held.pairs["split"] == VAL
+
+def score_external(cache: Cache, files: Sequence[Path], name: str | None = None, pretrained: bool = False) -> Result:
+    """Takes a file for each fold, or one from a tool that learned nothing here. Thresholds come from validation."""
+    run = cache.run()
+    _require_fair(files, run.folds, pretrained)
+    held = replace(run, pairs=run.pairs[run.pairs["split"] != TRAIN])
+    same, val, folds = held.pairs["kind"] == POSITIVE, held.pairs["split"] == VAL, held.pairs["fold"]
+    scores, log_odds = np.zeros(len(same)), np.zeros(len(same))
+    validation = [require_both_kinds(held, VAL, fold) for fold in range(run.folds)]
+
+    for number, path in enumerate(files):
+        covered = folds % len(files) == number  # a lone file covers every fold
+        scores[covered] = _external_scores(path, held.pairs["images"][covered], run, cache)
     if np.median(scores[val & same]) < np.quantile(scores[val & ~same], 0.2):
+        where = ", ".join(map(str, files))
         raise SameviewError(
-            f"In {path}, positive pairs score lower than negative ones. If these are distances, negate them."
+            f"In {where}, positive pairs score lower than negative ones. If these are distances, negate them."
         )
-    return _keep(run, Result(f"external:{name or path.stem}", "comes from another tool", log_odds))
+    for fold, chosen in enumerate(validation):
+        calibration = Calibration.fit(scores[chosen], same[chosen], log_odds=False)
+        log_odds[folds == fold] = calibration(scores[folds == fold])
+
+    remark = "comes from another tool"
+    if pretrained:
+        remark += ", which is stated to have learned nothing from these vehicles"
+    elif len(files) > 1:
+        remark += ", with a file for each fold"
+    return _keep(run, Result("external", remark, log_odds), name, files)

@@ -1,27 +1,31 @@
 """train: a head from the cache alone, one model a fold, and its scores on the pairs that it did not learn from."""
 
-import os
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.cache.folder import Cache, Run, locked
+from pipeline.cache.folder import Cache
+from pipeline.cache.locks import locked
+from pipeline.cache.runs import Run
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import devices
 from pipeline.heads import make_head, row_name
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
+from pipeline.networks.features import Arrays
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting.results import Result
+from pipeline.stages.results import SCORES, save_result, warn_of_replacing
 from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
 from pipeline.storage.store import image_keys
+
+FOLDS_FILE = "folds.npz"
 
 
 def open_pairs(cache: Cache, run: Run) -> Pairs:
@@ -35,6 +39,7 @@ def open_pairs(cache: Cache, run: Run) -> Pairs:
 
 
 def short_keys(run: Run, images: np.ndarray) -> np.ndarray:
+    """The first 8 bytes of each distinct image's key, as uint64."""
     return image_keys(run.dataset.records[i].digest for i in np.unique(images)).view("<u8")[:, 0]
 
 
@@ -46,29 +51,53 @@ def require_both_kinds(run: Run, split: int, fold: int) -> np.ndarray:
     return chosen
 
 
-def file_stem(row: str) -> str:
-    plain = re.sub(r"[^a-z0-9,=.-]", "_", row)[:100]
-    return plain if plain == row else f"{plain}-{fingerprint(row)}"
-
-
-def save_result(run: Run, result: Result) -> None:
-    path = run.folder / f"{file_stem(result.name)}.scores.npz"
-    write_arrays(path, {"name": result.name, "remark": result.remark}, log_odds=result.log_odds, **result.diagnostics)
-
-
-@dataclass
+@dataclass(frozen=True)
 class Trained:
     result: Result
     model: Path
 
 
+def _row_name(name: str, head: Head, job: Job) -> str:
+    """Every setting that is not the default. The seed comes last, so that a head's seeds share all before it."""
+    epochs = f",epochs={job.epochs}" if job.epochs else ""
+    seed = f",seed={job.seed}" if job.seed else ""
+    return row_name(name, head) + epochs + seed
+
+
 def _fit(name: str, head: Head, run: Run, pairs: Pairs, fold: int, job: Job) -> Model:
     train, val = (pairs[require_both_kinds(run, split, fold)] for split in (TRAIN, VAL))
-    place = f", fold {fold + 1} of {run.folds}" if run.folds > 1 else ""
-    log.info(f"Training {row_name(name, head)}{place}: {len(train):,} cached pairs, and {len(val):,} to validate.")
+    title = _row_name(name, head, job) + (f", fold {fold + 1} of {run.folds}" if run.folds > 1 else "")
+    log.info(f"Training {title}: {len(train):,} cached pairs, and {len(val):,} to validate.")
     head.fit(train, val, job)
     calibration = Calibration.fit(val.map(head.score), val.same, head.log_odds)
     return Model(name, head, run.networks, calibration, short_keys(run, np.r_[train.images, val.images]))
+
+
+def _cross_validate(
+    name: str, new_head: Callable[[], Head], run: Run, pairs: Pairs, job: Job, unfinished: Path | None
+) -> tuple[Model, np.ndarray, Arrays]:
+    """The first fold's model and diagnostics, and each pair's log-odds from its own fold's model.
+
+    Finished folds and checkpoints are kept in `unfinished`, from which a run that was cut short goes on.
+    """
+    first, folds_done, log_odds, diagnostics = None, 0, np.zeros(len(pairs)), {}
+    if unfinished and (saved := read_arrays(unfinished / FOLDS_FILE)):
+        folds_done, diagnostics = saved
+        first, log_odds = Model.load(unfinished / "model.safetensors"), diagnostics.pop("log_odds")
+    for fold in range(folds_done, run.folds):
+        checkpoint = unfinished / f"checkpoint-{fold}.npz" if unfinished else None
+        model = _fit(name, new_head(), run, pairs, fold, replace(job, checkpoint=checkpoint))
+        held = (run.pairs["fold"] == fold) & (run.pairs["split"] != TRAIN)
+        log_odds[held] = model.log_odds(pairs[held])
+        if fold == 0:
+            first, diagnostics = model, model.head.diagnostics
+        if unfinished and checkpoint and fold + 1 < run.folds:
+            if fold == 0:
+                model.save(unfinished / "model.safetensors")
+            write_arrays(unfinished / FOLDS_FILE, fold + 1, log_odds=log_odds, **diagnostics)
+            remove(checkpoint)
+    assert first
+    return first, log_odds[run.pairs["split"] != TRAIN], diagnostics
 
 
 def train(
@@ -80,45 +109,31 @@ def train(
     seed: int = 0,
     device: str = "auto",
 ) -> Trained:
-    """Keeps the first fold's model. A run that was cut short goes on from its last fold or checkpoint."""
-    row, run = row_name(name, make_head(name, options)), cache.run()
-    pairs, device = open_pairs(cache, run), devices(device)[0]
-    keep = os.access(run.folder, os.W_OK)
+    """Keeps the first fold's model. Each seed and number of epochs has a row and a model of its own."""
+
+    def new_head() -> Head:
+        head = make_head(name, options)
+        head.device = devices(device)[0]
+        return head
+
+    head, run = new_head(), cache.run()
+    job = Job(seed, epochs if getattr(head, "takes_epochs", True) else None)
+    row, keep = _row_name(name, head, job), run.writable
     if not (keep or out):
         raise SameviewError(f"The cache {cache.root} is read-only. Give --out FILE for the model.")
-    stem = file_stem(row)
-    kept, unfinished = (
-        run.folder / f"{stem}.safetensors",
-        run.folder / f"{stem}.unfinished-{fingerprint(epochs, seed)}",
-    )
+    kept, unfinished = run.file(row, ".safetensors"), run.file(row, f".unfinished-{fingerprint(job.epochs, seed)}")
 
-    with locked(run.folder / f"{stem}.lock") if keep else nullcontext():
-        done = read_arrays(unfinished / "folds.npz") if keep else None
-        first = Model.load(unfinished / "model.safetensors") if done else None
-        diagnostics = done[1] if done else {}
-        log_odds = diagnostics.pop("log_odds", np.zeros(len(pairs)))
-        for fold in range(done[0] if done else 0, run.folds):
-            head = make_head(name, options)
-            head.device = device
-            job = Job(seed, epochs, unfinished / f"checkpoint-{fold}.npz" if keep else None)
-            model = _fit(name, head, run, pairs, fold, job)
-            held = (run.pairs["fold"] == fold) & (run.pairs["split"] != TRAIN)
-            log_odds[held] = model.log_odds(pairs[held])
-            if fold == 0:
-                first, diagnostics = model, head.diagnostics
-            if job.checkpoint and fold + 1 < run.folds:
-                if fold == 0:
-                    model.save(unfinished / "model.safetensors")
-                write_arrays(unfinished / "folds.npz", fold + 1, log_odds=log_odds, **diagnostics)
-                remove(job.checkpoint)
-        assert first
-        result = Result(row, first.head.remark, log_odds[run.pairs["split"] != TRAIN], diagnostics)
+    with cache.reading(), locked(run.file(row, ".lock")) if keep else nullcontext():
+        pairs = open_pairs(cache, run)
+        model, log_odds, diagnostics = _cross_validate(name, new_head, run, pairs, job, unfinished if keep else None)
+        result = Result(row, model.head.remark, log_odds, diagnostics, seed, job.epochs)
         if keep:
-            remove(run.folder / f"{stem}.scores.npz")  # never one model beside another's scores
-            first.save(kept)
+            warn_of_replacing(run, result)
+            remove(run.file(row, SCORES))  # never one model beside another's scores
+            model.save(kept)
             save_result(run, result)
-            remove(unfinished / "folds.npz")
+            remove(unfinished / FOLDS_FILE)  # first, so that no half-deleted folder is resumed from
             remove(unfinished)
         if out:
-            first.save(out)
+            model.save(out)
     return Trained(result, out or kept)

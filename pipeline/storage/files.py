@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 TEMPORARY = re.compile(r"\.sameview-[0-9a-f]{32}\.tmp")
+CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF)
 
 
 def fingerprint(*parts: Any) -> str:
@@ -33,10 +34,10 @@ def files_in(path: str | Path) -> list[str]:
     return sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
 
 
-def checksum(path: Path) -> str:
-    """32 hex digits of SHA-256 over a file's bytes, or over those of a folder's files in order."""
+def checksum(*files: str | Path) -> str:
+    """32 hex digits of SHA-256 over these files' bytes, in order."""
     total = hashlib.sha256()
-    for name in files_in(path):
+    for name in files:
         with open(name, "rb") as file:
             while block := file.read(2**20):
                 total.update(block)
@@ -51,9 +52,15 @@ def remove(path: Path) -> None:
 
 
 def _sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    """Does what the disk can: some network disks cannot sync a folder, and Windows cannot open one."""
+    if os.name == "nt" and os.path.isdir(path):
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise
     finally:
         os.close(descriptor)
 
@@ -79,8 +86,8 @@ def publish(written: Path, path: Path) -> None:
         _sync(name)
     try:
         os.replace(written, path)
-    except OSError as error:  # a folder is named by its content, so one that is there already is the same
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+    except OSError:  # a folder is named by its content, so one that is there already is the same
+        if not (written.is_dir() and path.is_dir()):
             raise
     _sync(path.parent)
 

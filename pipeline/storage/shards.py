@@ -14,7 +14,8 @@ from pipeline.errors import SameviewError
 from pipeline.storage.files import checksum, files_in, fingerprint, publish, temporary
 
 FORMAT = 1
-NAME = re.compile(r"[0-9a-f]{32}\.(h5|zarr)")
+SHARD_NAME = re.compile(r"[0-9a-f]{32}\.(h5|zarr)")
+ZARR_FILE = re.compile(r"(\w[\w-]*/)?zarr\.json|\w[\w-]*/c(\.0)+")
 
 Columns = dict[str, tuple[str, list[int]]]  # name: (dtype, a row's shape)
 
@@ -36,8 +37,16 @@ class Shard:
     crcs: np.ndarray  # (rows, columns)
 
 
+def _own_files(shard: Path) -> list[str]:
+    """In order, and without what a file manager or a backup tool has left inside, such as .DS_Store."""
+    if not shard.is_dir():
+        return [str(shard)]
+    start = len(str(shard)) + 1
+    return [name for name in files_in(shard) if ZARR_FILE.fullmatch(name[start:].replace(os.sep, "/"))]
+
+
 def signature(path: Path) -> str:
-    return fingerprint([(info.st_size, info.st_mtime_ns) for info in map(os.stat, files_in(path))])
+    return fingerprint([(info.st_size, info.st_mtime_ns) for info in map(os.stat, _own_files(path))])
 
 
 def write_shard(folder: Path, suffix: str, keys: np.ndarray, columns: Mapping[str, np.ndarray]) -> Shard:
@@ -65,14 +74,14 @@ def write_shard(folder: Path, suffix: str, keys: np.ndarray, columns: Mapping[st
                     chunk_key_encoding={"name": "default", "separator": "."},
                     config={"write_empty_chunks": True},
                 )
-        path = folder / (checksum(written) + suffix)
+        path = folder / (checksum(*_own_files(written)) + suffix)
         publish(written, path)
     return _describe(path)
 
 
 def verify_shard(path: Path) -> Shard | None:
     """Reads every byte. None if the shard is damaged, in which case no library is asked to parse it."""
-    return _describe(path) if checksum(path) == path.stem else None
+    return _describe(path) if checksum(*_own_files(path)) == path.stem else None
 
 
 def _describe(path: Path) -> Shard:
@@ -86,11 +95,12 @@ def _describe(path: Path) -> Shard:
     else:
         import zarr
 
-        group = zarr.open_group(path, mode="r")
-        require_format(group.attrs["format"], path)
-        arrays = {name: np.asarray(array[...]) for name, array in group.arrays()}
+        require_format(zarr.open_group(path, mode="r").attrs["format"], path)
+        chunks = (Path(name) for name in _own_files(path) if not name.endswith("zarr.json"))
+        arrays = {chunk.parent.name: zarr.open_array(chunk.parent, mode="r")[...] for chunk in chunks}
         places = {name: (f"/{name}/c{'.0' * array.ndim}", 0) for name, array in arrays.items()}
     keys, names = arrays.pop("key"), sorted(arrays)
     crcs = [[zlib.crc32(row) for row in arrays[name].reshape(len(keys), -1)] for name in names]
     columns = {name: (arrays[name].dtype.str, list(arrays[name].shape[1:])) for name in names}
-    return Shard(path.name, signature(path), columns, [places[n] for n in names], keys, np.array(crcs, "u4").T)
+    ordered_places = [places[name] for name in names]
+    return Shard(path.name, signature(path), columns, ordered_places, keys, np.array(crcs, "u4").T)

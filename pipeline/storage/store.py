@@ -1,17 +1,20 @@
 """A folder of shards that one network wrote, looked up by key."""
 
+import math
 import os
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.errors import SameviewError, log
 from pipeline.storage.files import read_arrays, remove, write_arrays
-from pipeline.storage.shards import NAME, Columns, Shard, signature, verify_shard
+from pipeline.storage.shards import SHARD_NAME, Columns, Shard, signature, verify_shard
 
 INDEX = "index.npz"
 
@@ -26,6 +29,7 @@ def as_strings(keys: np.ndarray) -> np.ndarray:
 
 
 def _folded(keys: np.ndarray) -> np.ndarray:
+    """One uint64 for each key. Different keys may, rarely, share one."""
     words = np.ascontiguousarray(keys).view("<u8")
     return words @ (2 * np.arange(words.shape[1], dtype="u8") + 1)
 
@@ -47,20 +51,13 @@ class Rows:
     folder: Path
     columns: Columns
     shards: list[tuple[str, list[tuple[str, int]]]]  # name and places
-    shard: np.ndarray
-    row: np.ndarray
-    crcs: np.ndarray
+    shard: np.ndarray  # (entries,) each one's place in `shards`
+    row: np.ndarray  # (entries,) and its row there
+    crcs: np.ndarray  # (entries, columns)
 
     def take(self, index: np.ndarray) -> "Rows":
         used, shard = np.unique(self.shard[index], return_inverse=True)
-        return Rows(
-            self.folder,
-            self.columns,
-            [self.shards[i] for i in used],
-            shard,
-            self.row[index],
-            self.crcs[index],
-        )
+        return Rows(self.folder, self.columns, [self.shards[i] for i in used], shard, self.row[index], self.crcs[index])
 
     def crc(self, column: str) -> np.ndarray:
         return self.crcs[:, list(self.columns).index(column)]
@@ -68,35 +65,28 @@ class Rows:
     def read(self, column: str, index: np.ndarray) -> np.ndarray:
         """A column's rows for an index of any shape. Each row is checked as it is read."""
         number, (dtype, shape) = list(self.columns).index(column), self.columns[column]
-        flat = np.ravel(index)
-        out = np.zeros((len(flat), int(np.prod(shape))), dtype)
-        size = out.shape[1] * out.itemsize
-        order = np.argsort(self.shard[flat], kind="stable")
-        wanted = flat[order]
-        folder, current, descriptor, start = str(self.folder), -1, -1, 0
-        try:
-            for at, shard, row, crc in zip(
-                *(a.tolist() for a in (order, self.shard[wanted], self.row[wanted], self.crcs[wanted, number]))
-            ):
-                if shard != current:
-                    current, (name, places) = shard, self.shards[shard]
-                    previous, descriptor = (
-                        descriptor,
-                        os.open(f"{folder}/{name}{places[number][0]}", os.O_RDONLY),
-                    )
-                    start = places[number][1]
-                    if previous >= 0:
-                        os.close(previous)
-                target = out[at].data
-                if os.preadv(descriptor, [target], start + row * size) != size or zlib.crc32(target) != crc:
-                    with suppress(OSError):  # a new time makes the next command verify it, and drop it
-                        os.utime(descriptor)
-                    raise SameviewError(f"{folder}/{name} is damaged. {_remedy(self.folder)}")
-        except FileNotFoundError as error:
-            raise SameviewError(f"{error.filename} is missing. {_remedy(self.folder)}") from None
-        finally:
-            if descriptor >= 0:
-                os.close(descriptor)
+        entries = np.ravel(index)
+        out = np.empty((len(entries), math.prod(shape)), dtype)
+        size, buffer = out.shape[1] * out.itemsize, out.reshape(-1).view(np.uint8).data
+        order = np.argsort(self.shard[entries], kind="stable")  # so that each shard is opened once
+        entries = entries[order]
+        shards, rows, crcs = self.shard[entries], self.row[entries], self.crcs[entries, number]
+        reads = zip(shards.tolist(), rows.tolist(), crcs.tolist(), (order * size).tolist())
+        for shard, own_reads in groupby(reads, itemgetter(0)):
+            name, places = self.shards[shard]
+            inner_path, start = places[number]
+            path = f"{self.folder}/{name}{inner_path}"
+            try:
+                with open(path, "rb", buffering=0) as file:
+                    for _, row, crc, at in own_reads:
+                        target = buffer[at : at + size]
+                        file.seek(start + row * size)
+                        if file.readinto(target) != size or zlib.crc32(target) != crc:
+                            with suppress(OSError):  # a new time makes the next command verify it, and drop it
+                                os.utime(path)
+                            raise SameviewError(f"{self.folder / name} is damaged. {_remedy(self.folder)}")
+            except FileNotFoundError:
+                raise SameviewError(f"{path} is missing. {_remedy(self.folder)}") from None
         return out.reshape(*np.shape(index), *shape)
 
 
@@ -108,7 +98,7 @@ class Store:
         self.shards: dict[str, Shard] = {}
         self.damaged: list[str] = []
         known = self._read_index()
-        names = sorted(filter(NAME.fullmatch, os.listdir(folder))) if folder.is_dir() else []
+        names = sorted(filter(SHARD_NAME.fullmatch, os.listdir(folder))) if folder.is_dir() else []
         self.missing = sorted(known.keys() - names)
         self.changed = bool(self.missing)
         for name in names:
@@ -185,7 +175,8 @@ class Store:
     def without_any(self, keys: np.ndarray) -> list[str]:
         """The shards that none of these keys is read from."""
         places, shards = self.find(keys), self._ordered()
-        used = set(np.searchsorted(np.cumsum([len(s.keys) for s in shards]), places[places >= 0], "right").tolist())
+        ends = np.cumsum([len(shard.keys) for shard in shards])
+        used = set(np.searchsorted(ends, places[places >= 0], "right").tolist())
         return [shard.name for number, shard in enumerate(shards) if number not in used]
 
     def rows(self, keys: np.ndarray) -> Rows:

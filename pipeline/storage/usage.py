@@ -1,4 +1,4 @@
-"""Which of a folder's names are the product's, and the room that they take."""
+"""A folder's files of one kind, and the room that they take."""
 
 import math
 import os
@@ -7,16 +7,9 @@ from pathlib import Path
 
 from pipeline.storage.files import files_in
 
-STORE = re.compile(r"(resnet|superpoint|aliked|lightglue_superpoint|lightglue_aliked|nearest)-[0-9a-f]{16}")
-RUN = re.compile(r"[0-9a-f]{16}")
-
 
 def children(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
     return sorted(folder / name for name in os.listdir(folder) if pattern.fullmatch(name)) if folder.is_dir() else []
-
-
-def stores(root: Path) -> list[Path]:
-    return [path for kind in ("features", "pairs") for path in children(root / kind, STORE) if path.is_dir()]
 
 
 def size_of(path: Path) -> int:

@@ -1,0 +1,35 @@
+"""The data sets that a cache has seen, in `datasets`: each image's path, labels and digest."""
+
+import re
+from pathlib import Path
+
+from pipeline.datasets.records import Dataset, Record
+from pipeline.storage.files import fingerprint, read_arrays, write_arrays
+
+DATASET_NAME = re.compile(r"[0-9a-f]{16}\.npz")
+
+
+def dataset_path(root: Path, name: str) -> Path:
+    return root / "datasets" / f"{name}.npz"
+
+
+def write_dataset(root: Path, dataset: Dataset) -> tuple[str, str]:
+    """Its name, and a fingerprint that leaves paths out, so that moving images changes nothing."""
+    columns = dict(zip(Record._fields, zip(*dataset.records)))
+    del columns["origin"]
+    content = fingerprint([values for field, values in columns.items() if field != "path"])
+    name = fingerprint(content, columns["path"], dataset.source, dataset.layout, dataset.left_out)
+    saved = {"source": dataset.source, "layout": dataset.layout, "left_out": dataset.left_out, "images": columns}
+    write_arrays(dataset_path(root, name), saved)
+    return name, content
+
+
+def load_dataset(root: Path, name: str) -> Dataset | None:
+    """None if its file is missing or damaged."""
+    if not (found := read_arrays(dataset_path(root, name))):
+        return None
+    saved, _ = found
+    blank = [""] * len(saved["images"]["path"])
+    columns = (saved["images"].get(field, blank) for field in Record._fields)
+    records = list(map(Record._make, zip(*columns)))
+    return Dataset(saved["source"], saved["layout"], records, saved["left_out"])

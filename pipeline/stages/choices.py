@@ -1,0 +1,109 @@
+"""What `match` keeps from its last run on a data set: its options, and its very pairs."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.cache.datasets import load_dataset
+from pipeline.cache.folder import Cache
+from pipeline.cache.runs import load_pairs
+from pipeline.cache.state import MatchOptions, State
+from pipeline.datasets.records import Dataset, Record
+from pipeline.errors import SameviewError, log
+from pipeline.protocol.splits import Protocol
+
+EDITED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Changes to the last protocol. What is None stays, unless `defaults` forgets every earlier option first."""
+
+    train_pairs: int | None = None
+    easy_types: tuple[str, ...] | None = None
+    seed: int | None = None
+    folds: int | None = None
+    defaults: bool = False
+
+    @property
+    def given(self) -> dict[str, object]:
+        return {name: value for name, value in asdict(self).items() if value is not None and name != "defaults"}
+
+    def applied_to(self, last: Protocol) -> Protocol:
+        """Names the options that are kept, since the command does not show them."""
+        kept = [
+            f"--{name.replace('_', '-')} {','.join(value) if isinstance(value, tuple) else value}"
+            for name, value in asdict(last).items()
+            if name not in self.given and value != getattr(Protocol(), name)
+        ]
+        if kept:
+            log.info("Keeping %s from the last match. To forget that, give --defaults.", " ".join(kept))
+        return Protocol(**asdict(last) | self.given)
+
+
+def _last_options(state: State) -> MatchOptions:
+    """Another data set starts afresh, and another preset forgets the matcher's settings."""
+    extract, match = state.extract, state.match
+    if not (extract and match and (match.source == extract.source or match.content == extract.content)):
+        return MatchOptions()
+    same_preset = match.networks.preset == extract.networks.preset
+    return match.options if same_preset else replace(match.options, layers=None, k=None)
+
+
+def match_options(state: State, given: MatchOptions, changes: Changes) -> MatchOptions:
+    """The last options, with what is given now. They always have a protocol, which waits while a file is in use."""
+    drawn = bool(given.protocol or changes.given)
+    if given.pairs and drawn:
+        raise SameviewError("--pairs takes the place of --train-pairs, --easy-types, --seed and --folds. Drop those.")
+    last = MatchOptions() if changes.defaults else _last_options(state)
+    if last.pairs and drawn:
+        log.warning("Drawing pairs in place of those in %s. To go back to them, give --pairs.", last.pairs)
+    elif last.pairs and not given.pairs:
+        log.info("Keeping --pairs %s from the last match. To forget that, give --defaults.", last.pairs)
+    pairs = None if drawn else given.pairs or last.pairs
+    protocol = last.protocol or Protocol()
+    if not pairs:
+        protocol = given.protocol or changes.applied_to(protocol)
+    return MatchOptions(protocol, pairs, given.layers or last.layers, given.k or last.k)
+
+
+def protocol_for(data: Path, state: State, changes: Changes) -> Protocol:
+    """The protocol that `match` would use on this data set, so that another tool learns from no test vehicle."""
+    last, place = None, Path(os.path.realpath(data))
+    if state.extract and not changes.defaults:
+        source = Path(os.path.realpath(state.extract.source))
+        if place == source or (place == source.parent and source.name.lower() == "manifest.csv"):
+            last = _last_options(state).protocol
+    return changes.applied_to(last or Protocol())
+
+
+def _labels(record: Record) -> Record:
+    return record._replace(path="", origin="", digest="")
+
+
+def last_draw(cache: Cache, dataset: Dataset, protocol: Protocol) -> np.ndarray | None:
+    """The last match's pairs, if the protocol and the labels are the same and few images were edited.
+
+    A fresh draw would follow an edited image's colours to other negatives, and match pairs that it is not in.
+    """
+    last, options = cache.state.match, _last_options(cache.state)
+    if not last or options.pairs or options.protocol != protocol:
+        return None
+    pairs = load_pairs(cache.root, last.run)
+    if pairs is None or last.content == cache.last_extract().content:
+        return pairs
+    before, now = load_dataset(cache.root, last.dataset), dataset.records
+    if not before or len(before.records) != len(now):
+        return None
+    by_digest = {record.digest: i for i, record in enumerate(now)}
+    by_path = {record.path: i for i, record in enumerate(now)}
+    new_places = [by_digest.get(record.digest, by_path.get(record.path, -1)) for record in before.records]
+    edited = sum(record.digest not in by_digest for record in before.records)
+    if sorted(new_places) != list(range(len(now))) or edited > max(1, EDITED_SHARE * len(now)):
+        return None
+    if any(_labels(record) != _labels(now[i]) for record, i in zip(before.records, new_places)):
+        return None
+    pairs["images"] = np.array(new_places)[pairs["images"]]
+    return pairs

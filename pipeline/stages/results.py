@@ -1,0 +1,71 @@
+"""The report's rows on disk: each is a file of scores in its run's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.cache.runs import Run
+from pipeline.errors import SameviewError, log
+from pipeline.heads import HEADS
+from pipeline.reporting.results import Result
+from pipeline.storage.files import read_arrays, write_arrays
+
+SCORES = ".scores.npz"
+
+
+@dataclass(frozen=True)
+class Saved:
+    result: Result
+    sources: list[str]  # the files that `score` or `external` took it from
+
+
+def _read(path: Path) -> Saved | None:
+    if not (found := read_arrays(path)):
+        return None
+    about, diagnostics = found
+    log_odds = diagnostics.pop("log_odds")
+    result = Result(about["name"], about["remark"], log_odds, diagnostics, about.get("seed", 0), about.get("epochs"))
+    return Saved(result, about.get("sources", []))
+
+
+def saved_row(run: Run, name: str) -> Saved | None:
+    return _read(run.file(name, SCORES))
+
+
+def same_scores(a: Result, b: Result) -> bool:
+    return np.allclose(a.log_odds, b.log_odds, atol=1e-3)
+
+
+def warn_of_replacing(run: Run, result: Result) -> None:
+    if (earlier := saved_row(run, result.name)) and not same_scores(earlier.result, result):
+        log.warning("This replaces the row %s, whose scores were different.", result.name)
+
+
+def save_result(run: Run, result: Result, sources: list[str] | None = None) -> None:
+    about = {
+        "name": result.name,
+        "remark": result.remark,
+        "seed": result.seed,
+        "epochs": result.epochs,
+        "sources": sources or [],
+    }
+    write_arrays(run.file(result.name, SCORES), about, log_odds=result.log_odds, **result.diagnostics)
+
+
+def saved_results(run: Run) -> list[Result]:
+    """In the order of HEADS, with the rows of one head's seeds side by side."""
+    results = []
+    for path in run.folder.glob(f"[!.]*{SCORES}"):
+        if not (saved := _read(path)):
+            raise SameviewError(f"{path} is damaged. Train that head again, or delete the file.")
+        results.append(saved.result)
+    if not results:
+        raise SameviewError("No head has been trained on the current pairs. Run `sameview train --head NAME` first.")
+    places = {name: place for place, name in enumerate(HEADS)}
+
+    def order(result: Result) -> tuple[int, str, int]:
+        head = result.name.split(",")[0]
+        return places.get(head, len(places)), result.name.removesuffix(f",seed={result.seed}"), result.seed
+
+    return sorted(results, key=order)
