@@ -1,11 +1,15 @@
+import csv
+import io
 from pathlib import Path
 
 import lxml.html
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from scipy.stats import binomtest
+from sklearn.metrics import roc_auc_score, roc_curve
 
-from pipeline.reporting import html, metrics
+from pipeline.reporting import html, metrics, tables
+from pipeline.reporting.plots import Plot
 from tests.helpers import imports_of, ok, refused
 
 
@@ -33,7 +37,31 @@ def test_the_interval_resamples_vehicles_not_pairs():
 
 
 def test_a_flat_curve_gets_an_axis_from_zero():
-    assert html._ticks(np.full(5, 100.0)).tolist() == [0, 20, 40, 60, 80, 100]
+    axes = Plot("", "", [], {0: np.array([[1, 100.0], [2, 100]])}, (4, 3)).figure().axes[0]
+    assert axes.get_yticks()[:6].tolist() == [0, 20, 40, 60, 80, 100]
+
+
+def test_the_roc_and_wilsons_interval_are_the_libraries():
+    same = np.arange(200) % 3 == 0
+    tied = np.random.default_rng(0).normal(same).round(1)
+    np.testing.assert_allclose(metrics.roc(tied, same), roc_curve(same, tied, drop_intermediate=False)[:2])
+    for right in (0, 17, 20):
+        expected = binomtest(right, 20).proportion_ci(method="wilson")
+        assert metrics.wilson_interval(np.array(right / 20), 20) == pytest.approx(tuple(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize(("negatives", "lowest"), [(20, 5), (300, 1 / 3), (5000, 0.1)])
+def test_the_roc_is_drawn_only_as_far_as_the_pairs_support(negatives, lowest):
+    same = np.arange(2 * negatives) % 2 == 0
+    curve = html.roc_curve(np.random.default_rng(0).normal(same), same)
+    axes = Plot("", "", html.FALSE_ACCEPT_TICKS, {0: curve}, (4, 3)).figure().axes[0]
+    assert axes.get_xlim() == pytest.approx((lowest, 100))
+
+
+def test_line_breaks_in_a_name_survive_in_csv():
+    lines = [["a\rb", 1], ["a\nb", 2], ["a\r\n", 3], ['a,"b', 4]]
+    found = csv.reader(io.StringIO(tables.csv_text(["name", "n"], lines), newline=""))
+    assert [[name, int(n)] for name, n in list(found)[1:]] == lines
 
 
 def test_formats_agree_and_keep_names_as_text(cache, model):
@@ -50,9 +78,13 @@ def test_formats_agree_and_keep_names_as_text(cache, model):
     for form, name in names.items():
         text = ok("report", "--format", form).out
         assert all(part in text for part in (name, f"{100 * rows[1]['accuracy']:.1f}", "SYNTHETIC", "not filtered"))
+        assert "may mix front and rear" in text
+    broken = [row | {"head": "a\rb\n\nc", "remark": "is odd"} for row in rows]
+    for form in ("table", "markdown", "latex"):
+        assert tables.FORMATS[form](broken).count("a b  c") == len(rows) + 1
     ok("report", "--out", "table.tex")
     assert Path("table.tex").read_text().startswith(r"\begin{tabular}")
-    assert not imports_of("report") & {"torch", "sklearn"}
+    assert not imports_of("report") & {"torch", "sklearn", "matplotlib"}
 
 
 def test_html_stands_alone_and_shows_markup_as_text(cache, data):
@@ -65,5 +97,7 @@ def test_html_stands_alone_and_shows_markup_as_text(cache, data):
     assert markup in page.text_content()
     assert not page.xpath("//script | //*[@onerror]")
     assert all(link.startswith("data:image/") for _, _, link, _ in page.iterlinks())
+    assert page.xpath("//meta[@name='generator']/@content") == ["sameview report"]
+    assert "False accepts (%)" in page.xpath("//figure/svg//text/text()")
     captions = " ".join(page.xpath("//figcaption/text()"))
     assert all(word in captions for word in ("True accepts", "Zeros", "ratio", "Atoms", "Reconstructions"))
