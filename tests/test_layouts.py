@@ -134,3 +134,28 @@ def test_no_data_set(data, message):
 def test_two_data_sets_in_one_folder_are_not_guessed_between():
     veri("both/a", 1), veri("both/b", 1)
     assert "several data sets" in refused("pairs", "both")
+
+
+@pytest.mark.parametrize("camera", ["camID", "cam_id"])
+def test_other_names_in_xml(camera, caplog):
+    picture("set/image_test/1_0.jpg")
+    xml("set/test_label.xml", [{"imageName": "1_0.jpg", "vehicleID": 1, camera: "c001", "weather": "rain"}])
+    assert labels("set") == {"1_0.jpg": ("1", "c001", "", "", "")}
+    assert "did not use the attributes weather." in caplog.text
+
+
+def test_vehicle_id_models_and_colours():
+    picture("set/image/1.jpg"), picture("set/image/2.jpg")
+    Path("set/attribute").mkdir()
+    for name, text in {"img2vid": "1 7\n2 8\n", "model_attr": "7 120\n8 3\n", "color_attr": "7 0\n"}.items():
+        Path(f"set/attribute/{name}.txt").write_text(text)
+    assert labels("set") == {"1.jpg": ("7", "", "120", "0", ""), "2.jpg": ("8", "", "3", "", "")}
+
+
+def test_a_video_is_called_one():
+    import av
+
+    with av.open("road.mp4", "w") as video:
+        stream = video.add_stream("mpeg4", 25, width=32, height=32)
+        video.mux(stream.encode(av.VideoFrame(32, 32, "yuv420p")) + stream.encode())
+    assert "road.mp4 is a video" in refused("pairs", "road.mp4")

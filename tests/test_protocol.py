@@ -1,15 +1,22 @@
+import csv
 import random
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.cache.digests import index_dataset
+from pipeline.cache.folder import Cache
 from pipeline.datasets.records import Record
 from pipeline.errors import SameviewError
+from pipeline.protocol import colours
 from pipeline.protocol.pairs import DIFFICULT, EASY, HARD, POSITIVE, RANDOM, TRAIN, draw_pairs
 from pipeline.protocol.splits import Protocol
+from pipeline.stages.pairs import pair_columns, pair_rows, users_pairs
+from tests.helpers import picture
 
 
 def fleet(vehicles=120, cameras=2, views=("",), colours=("red", "blue"), seed=0):
@@ -127,3 +134,45 @@ def test_refusals():
         draw(fleet(5))
     with pytest.raises(SameviewError, match="at most 5,000,000"):
         Protocol(train_pairs=10**9)
+
+
+def test_trucks_that_the_user_trains_on_are_not_the_hard_test(caplog):
+    records = [r._replace(split=("train", "train", "train", "val", "easy")[int(r.vehicle) % 5]) for r in fleet()]
+    pairs = draw(records)
+    assert (label(records, pairs, "split") == np.array(["train", "val", "easy", "hard"])[pairs["split"], None]).all()
+    assert HARD in draw(records, easy_types=("sedan", "suv"))["split"]
+    assert "moves 24 vehicles" in caplog.text
+
+
+def test_lookalikes_are_the_nearest_three_and_are_found_in_batches():
+    records = [record._replace(color="", type="") for record in fleet(600)]
+    thumbnails = np.random.default_rng(0).integers(0, 256, (len(records), 8, 8, 3), "u1").repeat(8, 1).repeat(8, 2)
+    asked = []
+    pairs = draw(records, lambda images: asked.append(images) or thumbnails[images])
+    assert len(asked) < (pairs["kind"] == DIFFICULT).sum() / 10
+
+    histograms = colours.histograms(thumbnails[:200])
+    similarity = histograms[:50] @ histograms[50:].T
+    expected = np.argsort(-similarity, 1, kind="stable")[:, :3]
+    assert np.array_equal(colours.nearest(histograms[:50], histograms[50:], 3), expected)
+
+
+def test_pairs_with_folds_are_read_back_as_they_were_drawn():
+    for number in range(40):
+        picture(f"set/{number // 2}/{number}.png")
+    protocol, cache = Protocol(folds=3), Cache(Path("cache"))
+    rows = list(pair_rows(Path("set"), protocol, cache))
+    dataset = index_dataset(Path("set"), cache.root)
+
+    def read_back(rows):
+        with open("pairs.csv", "w", newline="") as file:
+            csv.writer(file).writerows([pair_columns(protocol), *rows])
+        return users_pairs(Path("pairs.csv"), dataset, cache)
+
+    pairs = read_back(rows)
+    assert [tuple(paths) for paths in label(dataset.records, pairs, "path")] == [row[:2] for row in rows]
+    assert pairs["fold"].tolist() == [row[5] for row in rows]
+    assert set(pairs["fold"]) == {0, 1, 2}
+    with pytest.raises(SameviewError, match="would inflate"):
+        read_back([(*row[:5], 0) for row in rows])
+    assert pair_columns(Protocol()) == ["image0", "image1", "same", "kind", "split"]

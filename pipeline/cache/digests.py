@@ -9,42 +9,44 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.datasets.images import Unreadable, digest, read_bytes
+from pipeline.datasets.images import DEEP_SUFFIXES, Unreadable, digest, read_bytes
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing, log
 from pipeline.progress import progress
 from pipeline.storage.files import read_arrays, write_arrays
-from pipeline.storage.store import as_strings, image_keys
+from pipeline.storage.store import image_keys
 
 MEMO = "sameview-digests.npz"
 MEMO_ENTRIES = 2_000_000
 SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
 
 
+def _stamp(path: str, now: int) -> tuple[str, bool]:
+    """A digest of what changes when the file does, and whether the file is old enough to be remembered by it."""
+    try:
+        info = os.stat(path)
+    except (OSError, ValueError):
+        return digest(os.fsencode(path)), False
+    # No program can set ctime back, so an edit shows even if it keeps the size and mtime.
+    stamp = f"{path} {info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+    if path.lower().endswith(DEEP_SUFFIXES):  # under the plain stamp, a memo may hold a dim file's unmarked digest
+        stamp += " deep"
+    return digest(os.fsencode(stamp)), now - info.st_ctime_ns > SETTLED_NS
+
+
 def digests(paths: Sequence[str], cache: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Each readable path's digest, and why each other one has none."""
     empty = np.empty((0, 16), np.uint8)
     memo = (read_arrays(cache / MEMO) or (None, {"stamps": empty, "digests": empty}))[1]
-    stamps, old, now = [], [], time.time_ns()
-    for path in paths:
-        try:
-            # No program can set ctime back, so an edit shows even if it keeps the size and mtime.
-            info = os.stat(path)
-            stamp = f"{path} {info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
-            old.append(now - info.st_ctime_ns > SETTLED_NS)
-        except OSError:
-            stamp = path
-            old.append(False)
-        stamps.append(digest(os.fsencode(stamp)))
-    known = dict(zip(as_strings(memo["stamps"]).tolist(), range(len(memo["stamps"]))))
-    remembered = memo["digests"].tobytes().hex()
+    memo_rows = dict(zip(memo["stamps"].view("V16").ravel().tolist(), range(len(memo["stamps"]))))
 
-    found, failed, new = {}, {}, {}
+    found, failed, new, now = {}, {}, {}, time.time_ns()
     with progress("read", len(paths), "image") as bar:
-        for path, stamp, key, settled in zip(paths, stamps, as_strings(image_keys(stamps)).tolist(), old):
-            if (at := known.get(key)) is not None:
-                found[path] = remembered[32 * at : 32 * at + 32]
+        for path in paths:
+            stamp, settled = _stamp(path, now)
+            if (row := memo_rows.get(bytes.fromhex(stamp))) is not None:
+                found[path] = memo["digests"][row].tobytes().hex()
             else:
                 try:
                     found[path] = digest(read_bytes(path))
@@ -81,10 +83,13 @@ def index_dataset(data: Path, cache: Path, levels: Sequence[str] = ()) -> Datase
     for record in dataset.records:
         if record.path in found:
             copies[found[record.path]].append(record)
-    records, repeats = [], 0
+    records, queries, repeats = [], set(), 0
     for key, same in sorted(copies.items()):
         if len(same) == 1 or len({record.vehicle for record in same}) == 1:
-            records.append(Record(*min(same, key=lambda r: (r[1:7], r.path))[:8], key))
+            kept = min(same, key=lambda record: (record.labels, record.path))
+            records.append(kept._replace(digest=key))
+            if any(record.path in dataset.queries for record in same):
+                queries.add(kept.path)
             repeats += len(same) - 1
             continue
         for record in same:
@@ -92,7 +97,7 @@ def index_dataset(data: Path, cache: Path, levels: Sequence[str] = ()) -> Datase
             failed[record.path] = (
                 f"vehicle {record.vehicle}{record.origin and ', ' + record.origin}, but the same image as {other}"
             )
-    dataset = Dataset(dataset.source, dataset.layout, records, dataset.left_out | failed)
+    dataset = Dataset(dataset.source, dataset.layout, records, dataset.left_out | failed, frozenset(queries))
     log.info("Found %s.", dataset.summary() + (f"; {repeats:,} exact copies count once" if repeats else ""))
     report_left_out(dataset.left_out)
     return require_images(dataset)

@@ -1,23 +1,33 @@
 """The CSV files that users write: manifests, pair lists, and other tools' scores."""
 
 import math
+import re
 import unicodedata
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
-from pipeline.datasets.records import Dataset, Record
+from pipeline.datasets.decimals import read_numbers
+from pipeline.datasets.records import NO_VEHICLE, Dataset, Record
 from pipeline.datasets.tables import ImagePaths, read_table
 from pipeline.errors import SameviewError, listing, log
 
 UNKNOWN = {"unknown", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}
+UNTRACKED = "-1"  # trackers' and re-identification sets' number for no identity
+ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")  # what a spreadsheet makes of a long number
+QUERY_NAMES = ("query", "queries", "probe")
 SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("easy", "test", "query", "gallery"), "easy"),
+    **dict.fromkeys(("train", "training", "trainval", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "valset", "dev", "eval", "evaluation"), "val"),
+    **dict.fromkeys(("easy", "test", "testing", "testset", "holdout", "gallery", *QUERY_NAMES), "easy"),
     "hard": "hard",
 }
-TRUTH = dict.fromkeys(("1", "1.0", "true", "yes"), True) | dict.fromkeys(("0", "0.0", "false", "no"), False)
+TRUTH = {
+    **dict.fromkeys(("1", "true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar"), True),
+    **dict.fromkeys(("0", "false", "no", "n", "f", "falsch", "faux", "falso", "onwaar"), False),
+}
 VIEWS = ("front", "rear", "left", "left front", "left rear", "right", "right front", "right rear")
 VIEW_NAMES = {str(number): view for number, view in enumerate(VIEWS)} | {"back": "rear"}
 
@@ -35,33 +45,50 @@ def _split(cell: str, where: str) -> str:
     return SPLIT_NAMES[label(cell)]
 
 
+def _identity(cell: str, where: str) -> str:
+    """Empty where the cell says that the vehicle is not known."""
+    if ROUNDED.fullmatch(cell):
+        raise SameviewError(
+            f"{where}: the vehicle is {cell}, as a spreadsheet rounds a long number, so several may have become one. "
+            "Format that column as text, and fill it in again."
+        )
+    return unicodedata.normalize("NFC", cell) if label(cell) not in ("", UNTRACKED) else ""
+
+
+def _warn_of_twins(vehicles: set[str]) -> None:
+    spellings = defaultdict(list)
+    for vehicle in sorted(vehicles):
+        spellings[vehicle.casefold()].append(vehicle)
+    if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        log.warning("These vehicles differ only in letter case, and count as two:%s", listing(twins))
+
+
 def read_manifest(path: Path) -> Dataset:
     find = ImagePaths(path)
-    records: list[Record] = []
-    for line, cells in read_table(path, ("path", "vehicle"), ("camera", "type", "color", "view", "split")):
-        camera, kind, color, view, split = map(label, cells[2:])
-        origin = f"{path.name} line {line}"
-        vehicle = unicodedata.normalize("NFC", cells[1])
-        split = split and _split(split, f"{path}, line {line}")
-        view = VIEW_NAMES.get(view, view)
-        records.append(Record(find(cells[0], line), vehicle, camera, kind, color, view, split, origin))
+    records, queries, left_out = [], set(), {}
+    rows = read_table(path, ("path", "vehicle"), ("camera", "type", "color", "view", "split"), name_unused=True)
+    for line, (name, identity, *labels) in rows:
+        where, image = f"{path}, line {line}", find(name, line)
+        camera, kind, color, view, split = map(label, labels)
+        if not (vehicle := _identity(identity, where)):
+            left_out[image] = f"{NO_VEHICLE} (line {line} has {identity!r})"
+            continue
+        if split in QUERY_NAMES:
+            queries.add(image)
+        view, split = VIEW_NAMES.get(view, view), split and _split(split, where)
+        records.append(Record(image, vehicle, camera, kind, color, view, split, f"{path.name} line {line}"))
     find.check()
 
     by_path: dict[str, Record] = {}
-    by_spelling: dict[str, str] = {}
     for record in records:
         first = by_path.setdefault(record.path, record)
         if first.vehicle != record.vehicle:
             raise SameviewError(f"One image is listed under two vehicles. Remove one row:\n  {first}\n  {record}")
-        by_spelling.setdefault(record.vehicle.casefold(), record.vehicle)
-    twins = {
-        f"{by_spelling[r.vehicle.casefold()]} and {r.vehicle}"
-        for r in records
-        if by_spelling[r.vehicle.casefold()] != r.vehicle
-    }
-    if twins:
-        log.warning("These vehicles differ only in letter case, and count as two:%s", listing(sorted(twins)))
-    return Dataset(str(path.absolute()), "manifest", list(by_path.values()))
+        if first.split != record.split and first.split and record.split:
+            raise SameviewError(f"One image is listed in two splits. Remove one row:\n  {first}\n  {record}")
+    _warn_of_twins({record.vehicle for record in records})
+    left_out = {image: why for image, why in left_out.items() if image not in by_path}
+    return Dataset(str(path.absolute()), "manifest", list(by_path.values()), left_out, frozenset(queries))
 
 
 class Listed(NamedTuple):
@@ -87,14 +114,19 @@ class LabelledPair(NamedTuple):
     split: str
 
 
+def _without_zero_decimals(cell: str) -> str:
+    """1 for the 1.0 or 1,00 that a number format makes of it."""
+    return re.sub(r"[.,]0+$", "", cell)
+
+
 def read_labelled_pairs(path: Path) -> list[LabelledPair]:
     find = ImagePaths(path)
     pairs = []
     for line, (a, b, same, split, kind) in read_table(path, ("image0", "image1", "same", "split"), ("kind",)):
-        where = f"{path}, line {line}"
-        if label(same) not in TRUTH:
+        where, positive = f"{path}, line {line}", TRUTH.get(_without_zero_decimals(label(same)))
+        if positive is None:
             raise SameviewError(f"{where}: 'same' is {same!r}. Write 1 or 0.")
-        allowed = ("positive",) if TRUTH[label(same)] else ("random", "difficult")
+        allowed = ("positive",) if positive else ("random", "difficult")
         kind = label(kind) or allowed[0]
         if kind not in allowed:
             raise SameviewError(f"{where}: 'kind' is {kind!r} where 'same' is {same}. Write {' or '.join(allowed)}.")
@@ -103,17 +135,32 @@ def read_labelled_pairs(path: Path) -> list[LabelledPair]:
     return pairs
 
 
+def read_folds(path: Path) -> dict[int, int]:
+    """The fold of each line of a pair list, renumbered from 0. With no such column, all are in one."""
+    cells = {line: _without_zero_decimals(row[2]) for line, row in read_table(path, ("image0", "image1"), ("fold",))}
+    if not any(cells.values()):
+        return dict.fromkeys(cells, 0)
+    for line, cell in cells.items():
+        if not (cell.isdecimal() and len(cell) <= 4):
+            raise SameviewError(f"{path}, line {line}: the fold is {cell!r}. Write a whole number under 10,000.")
+    number = {fold: i for i, fold in enumerate(sorted(set(map(int, cells.values()))))}
+    return {line: number[int(cell)] for line, cell in cells.items()}
+
+
 def read_scores(path: Path) -> dict[frozenset[str], float]:
-    """Another tool's score for each pair of image paths, in either order."""
+    """Another tool's score for each pair of image paths. A pair that is scored in both orders gets the mean."""
     find = ImagePaths(path)
-    scores = {}
-    for line, (a, b, cell) in read_table(path, ("image0", "image1", "score")):
-        try:
-            score = float(cell.replace(",", "."))
-        except ValueError:
-            score = math.nan
-        if not math.isfinite(score):
-            raise SameviewError(f"{path}, line {line}: the score is {cell!r}. Write a finite number.")
-        scores[frozenset((find(a, line), find(b, line)))] = score
+    rows = dict(read_table(path, ("image0", "image1", "score")))
+    pairs = {line: (find(a, line), find(b, line)) for line, (a, b, _) in rows.items()}
     find.check()
-    return scores
+    scores = dict(zip(rows, read_numbers(path, "score", {line: row[2] for line, row in rows.items()})))
+
+    first_lines: dict[tuple[str, str], int] = {}
+    both_orders = defaultdict(list)
+    for line, pair in pairs.items():
+        first = first_lines.setdefault(pair, line)
+        if first == line:
+            both_orders[frozenset(pair)].append(scores[line])
+        elif not math.isclose(scores[first], scores[line], rel_tol=1e-3, abs_tol=1e-5):  # batches round differently
+            raise SameviewError(f"{path}, lines {first} and {line}: one pair has two scores. Remove one.")
+    return {pair: fmean(values) for pair, values in both_orders.items()}

@@ -1,8 +1,13 @@
 """A data set: labelled images, and the ones that were left out."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
+
+NO_VEHICLE = "nothing says which vehicle it shows"
+TYPES_SHOWN = 15
 
 
 class Record(NamedTuple):
@@ -18,6 +23,10 @@ class Record(NamedTuple):
     origin: str = ""  # the label row that it came from, for messages
     digest: str = ""  # of the file's bytes, once they have been read
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.vehicle, self.camera, self.type, self.color, self.view, self.split
+
     def __str__(self) -> str:
         return f"{self.path} (vehicle {self.vehicle}{self.origin and ', ' + self.origin})"
 
@@ -28,17 +37,33 @@ class Dataset:
     layout: str
     records: list[Record]
     left_out: dict[str, str] = field(default_factory=dict)  # path: why
+    queries: frozenset[str] = (
+        frozenset()
+    )  # the paths that the data set itself calls queries; a cache does not keep them
 
     def without(self, reasons: dict[str, str]) -> "Dataset":
         kept = [record for record in self.records if record.path not in reasons]
-        return Dataset(self.source, self.layout, kept, self.left_out | reasons)
+        return replace(self, records=kept, left_out=self.left_out | reasons)
+
+    def query_numbers(self) -> list[int]:
+        """Where the data set's own query images stand in `records`: VeRi's image_query, say. There may be none."""
+        return [number for number, record in enumerate(self.records) if record.path in self.queries]
 
     def summary(self) -> str:
         vehicles = {record.vehicle for record in self.records}
         cameras = {record.camera for record in self.records} - {""}
         types = Counter(kind for _, kind in {(r.vehicle, r.type) for r in self.records if r.type})
         named = ", ".join(f"{kind} {count:,}" for kind, count in sorted(types.items())) or "not labelled"
+        if len(types) > TYPES_SHOWN:
+            named = f"{len(types):,} different ones"
         return (
             f"{self.layout}: {len(self.records):,} images, {len(vehicles):,} vehicles, "
             f"{len(cameras) or 'no labelled'} cameras; types: {named}"
         )
+
+
+def collect(root: Path, layout: str, files: Iterable[str], read: Callable[[str], Record | str]) -> Dataset:
+    """`read` gives a file's record, or else the reason to leave it out."""
+    found = {path: read(path) for path in files}
+    records = [record for record in found.values() if isinstance(record, Record)]
+    return Dataset(str(root), layout, records, {path: why for path, why in found.items() if isinstance(why, str)})

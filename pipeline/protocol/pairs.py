@@ -2,14 +2,17 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.datasets.manifest import LabelledPair
 from pipeline.datasets.records import Record
 from pipeline.errors import SameviewError, log
+from pipeline.progress import progress
+from pipeline.protocol.colours import Colours, Thumbnails, nearest
 from pipeline.protocol.splits import SPLITS, Protocol, majority, split_vehicles
 
 KINDS = ("positive", "difficult", "random")
@@ -22,14 +25,26 @@ TEST_PAIRS = 10_000
 IMAGES_PER_VEHICLE = 300  # in one view; bounds the list of a vehicle's positive pairs
 NEAREST = 3
 TRIES = 20
+TURNS_AHEAD = 256  # whose look-alikes are found together, as one matrix product
+# How many of an image's view, camera, type and colour the images of a pool share with it.
+SAME_VIEW, SAME_CAMERA, SAME_TYPE, SAME_COLOUR = range(1, 5)
 
-Thumbnails = Callable[[Sequence[int]], np.ndarray]
+PoolKey = tuple[str, ...]
+Pool = list[list[int]]  # each vehicle's images
 
 
-def histograms(thumbnails: np.ndarray) -> np.ndarray:
-    """Unit-length 6×6×6 colour histograms of the middle of (n, 64, 64, 3) images, where the vehicle is."""
-    bins = (thumbnails[:, 8:-8, 8:-8] // 43).reshape(len(thumbnails), -1, 3) @ np.array([36, 6, 1], "u1")
-    return np.stack([np.sqrt(np.bincount(row, minlength=216) / len(row), dtype=np.float32) for row in bins])
+class _Turn(NamedTuple):
+    """A positive pair, and the chance that picks its negative."""
+
+    pair: tuple[int, int]
+    sides: list[tuple[int, int]]  # the image to keep and the one to swap, in the order to try
+    rng: random.Random
+
+    @classmethod
+    def of(cls, pair: tuple[int, int], seed: str) -> "_Turn":
+        rng, sides = random.Random(seed), [pair, pair[::-1]]
+        rng.shuffle(sides)
+        return cls(pair, sides, rng)
 
 
 class _Sampler:
@@ -39,23 +54,26 @@ class _Sampler:
         self.draw, self.records, self.vehicles, self.seed = draw, draw.records, vehicles, seed
         self.views = draw.test_views if testing else None
         self.seen: set[tuple[int, int]] = set()
-        self.colours: dict[tuple[str, ...], np.ndarray] = {}
-        # Pools narrow from a view, to a camera, to a type, to a colour. Each maps vehicles to images.
-        pools: dict[tuple[str, ...], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        self.pool_colours: dict[PoolKey, np.ndarray] = {}
+        self.alike: dict[tuple[int, PoolKey], Pool] = {}
+        self.most_pairs = 0  # if no positive repeats
+        pools: dict[PoolKey, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for vehicle in vehicles:
             for images in draw.by_view(vehicle, self.views):
+                self.most_pairs += len(images) * (len(images) - 1)
                 for image in images:
-                    key = self._key(image, vehicle)
-                    for depth in range(1, 5):
+                    key = self._key(image)
+                    for depth in (SAME_VIEW, SAME_CAMERA, SAME_TYPE, SAME_COLOUR):
                         pools[key[:depth]][vehicle].append(image)
         self.pools = {key: list(pool.values()) for key, pool in pools.items()}
 
-    def _key(self, image: int, vehicle: str) -> tuple[str, ...]:
+    def _key(self, image: int) -> PoolKey:
         record = self.records[image]
-        return record.view, record.camera, self.draw.types[vehicle], self.draw.colors[vehicle]
+        return record.view, record.camera, self.draw.types[record.vehicle], self.draw.colors[record.vehicle]
 
     def _positives(self, vehicle: str) -> Iterator[tuple[int, int]]:
-        rng = np.random.default_rng(random.Random(f"{self.seed} {vehicle}").getrandbits(64))
+        seed = f"{self.seed} {vehicle}".encode(errors="surrogatepass")  # a folder's name need not be UTF-8
+        rng = np.random.default_rng(random.Random(seed).getrandbits(64))
         two_cameras = self.draw.seen_by_two(vehicle)
         found = [np.empty((0, 2), np.int32)]
         for group in self.draw.by_view(vehicle, self.views):
@@ -63,7 +81,8 @@ class _Sampler:
             cameras = np.array([self.records[image].camera for image in images])
             known = cameras != ""
             allowed = (cameras[:, None] != cameras) & known[:, None] & known if two_cameras else True
-            found.append(images[np.argwhere(np.triu(np.broadcast_to(allowed, (len(images),) * 2), 1))])
+            each_once = np.triu(np.broadcast_to(allowed, (len(images), len(images))), 1)
+            found.append(images[np.argwhere(each_once)])
         for a, b in rng.permutation(np.concatenate(found)):
             yield int(a), int(b)
 
@@ -78,62 +97,91 @@ class _Sampler:
                     yield pair
             turns = left
 
-    def _lookalikes(self, keep: int, key: tuple[str, ...]) -> list[list[int]]:
-        if key[3]:
-            return self.pools[key]
-        pool = self.pools[key[:3]]
-        if key[:3] not in self.colours:
-            self.colours[key[:3]] = self.draw.histograms([images[0] for images in pool])
-        distance = -self.colours[key[:3]] @ self.draw.histograms([keep])[0]
-        nearest = np.flatnonzero(distance <= np.partition(distance, last := min(NEAREST, len(pool) - 1))[last])
-        ranked = (pool[i] for i in nearest[np.argsort(distance[nearest], kind="stable")])
-        others = (images for images in ranked if self.records[images[0]].vehicle != self.records[keep].vehicle)
-        return list(islice(others, NEAREST))
+    def _find_lookalikes(self, sides: Iterable[tuple[int, int]]) -> None:
+        """For each (keep, swap) with no colour label, the vehicles of swap's camera and type most like `keep`."""
+        asked = defaultdict(list)
+        for keep, swap in sides:
+            *kind, colour = self._key(swap)
+            if not colour and (keep, tuple(kind)) not in self.alike:
+                asked[tuple(kind)].append(keep)
+        for key, kept in asked.items():
+            pool = self.pools[key]
+            if key not in self.pool_colours:
+                self.pool_colours[key] = self.draw.colours([images[0] for images in pool])
+            ranked = nearest(self.draw.colours(kept), self.pool_colours[key], NEAREST + 1)  # one may be its own
+            for keep, places in zip(kept, ranked.tolist()):
+                own = self.records[keep].vehicle
+                others = [pool[place] for place in places if self.records[pool[place][0]].vehicle != own]
+                self.alike[keep, key] = others[:NEAREST]
 
-    def _negative(self, pair: tuple[int, int], kind: int, rng: random.Random) -> tuple[int, int, int] | None:
+    def _pool(self, keep: int, swap: int, depth: int) -> Pool:
+        key = self._key(swap)
+        if depth < SAME_COLOUR or key[-1]:
+            return self.pools[key[:depth]]
+        self._find_lookalikes([(keep, swap)])
+        return self.alike[keep, key[:SAME_TYPE]]
+
+    def _negative(self, turn: _Turn, kind: int) -> tuple[int, int, int] | None:
         """Swaps one image of a positive pair for another vehicle's from the same camera and view."""
-        vehicle, cameras = self.records[pair[0]].vehicle, [self.records[image].camera for image in pair]
-        sides = [pair, pair[::-1]]
-        rng.shuffle(sides)
-        # Depth 1 is the last resort: another camera, so long as "one camera or two" stays as it was.
-        for depth in (4, 2, 1) if kind == DIFFICULT else (2, 1):
-            for keep, swap in sides:
-                key = self._key(swap, vehicle)
-                pool = self._lookalikes(keep, key) if depth == 4 else self.pools[key[:depth]]
+        first, second = (self.records[image] for image in turn.pair)
+        # The last resort is another camera, so long as "one camera or two" stays as it was.
+        for depth in (SAME_COLOUR, SAME_CAMERA, SAME_VIEW) if kind == DIFFICULT else (SAME_CAMERA, SAME_VIEW):
+            for keep, swap in turn.sides:
+                pool = self._pool(keep, swap, depth)
                 for _ in range(TRIES if pool else 0):
-                    other = rng.choice(rng.choice(pool))
+                    other = turn.rng.choice(turn.rng.choice(pool))
                     found = min(keep, other), max(keep, other)
                     one_camera = self.records[keep].camera == self.records[other].camera
-                    fits = self.records[other].vehicle != vehicle and one_camera == (cameras[0] == cameras[1])
+                    fits = self.records[other].vehicle != first.vehicle and one_camera == (
+                        first.camera == second.camera
+                    )
                     if fits and found not in self.seen:
                         self.seen.add(found)
-                        return *((keep, other) if keep == pair[0] else (other, keep)), kind if depth == 4 else RANDOM
+                        images = (keep, other) if keep == turn.pair[0] else (other, keep)
+                        return *images, DIFFICULT if depth == SAME_COLOUR else RANDOM
         return None
 
     def pairs(self, repeat: bool) -> Iterator[tuple[int, int, int]]:
         """Each positive, then its negative. With `repeat`, positives come round again with new negatives."""
         drawn = [0, 0, 0]
+
+        def next_kind() -> int:
+            return DIFFICULT if drawn[DIFFICULT] <= drawn[RANDOM] else RANDOM
+
         for lap in count() if repeat else [0]:
             before = sum(drawn)
-            for turn, pair in enumerate(self.positives()):
-                kind = DIFFICULT if drawn[DIFFICULT] <= drawn[RANDOM] else RANDOM
-                if negative := self._negative(pair, kind, random.Random(f"{self.seed} {lap} {turn}")):
-                    drawn[negative[2]] += 1
-                    yield *pair, POSITIVE
-                    yield negative
+            turns = (_Turn.of(pair, f"{self.seed} {lap} {number}") for number, pair in enumerate(self.positives()))
+            while ahead := list(islice(turns, TURNS_AHEAD)):
+                # The kinds alternate unless a draw fails, so these are nearly all that will be asked for.
+                likely_difficult = ahead[::2] if next_kind() == DIFFICULT else ahead[1::2]
+                self._find_lookalikes(turn.sides[0] for turn in likely_difficult)
+                for turn in ahead:
+                    if negative := self._negative(turn, next_kind()):
+                        drawn[negative[2]] += 1
+                        yield *turn.pair, POSITIVE
+                        yield negative
             if sum(drawn) == before:
                 return
+
+    def take(self, most: int, repeat: bool) -> np.ndarray:
+        """Up to `most` rows of two images and a kind."""
+        rows = []
+        with progress("draw", most if repeat else min(most, self.most_pairs), "pair") as bar:
+            for row in islice(self.pairs(repeat), most):
+                rows.append(row)
+                bar.update()
+            bar.total = len(rows)
+        return np.array(rows, np.int32).reshape(-1, 3)
 
 
 class _Draw:
     """What the splits of one data set share."""
 
     def __init__(self, records: Sequence[Record], thumbnails: Thumbnails) -> None:
-        self.records, self.thumbnails = records, thumbnails
+        self.records, self.colours = records, Colours(thumbnails)
         self.types, self.colors = majority(records, "type"), majority(records, "color")
         views = {record.view for record in records}
         self.test_views = views & {"front", "rear"} or views - {""} or views
-        self.known: dict[int, np.ndarray] = {}
         # By content, so that neither file names nor the order of rows changes the draw.
         self.images: dict[str, list[int]] = defaultdict(list)
         for image in sorted(range(len(records)), key=lambda i: records[i].digest):
@@ -155,11 +203,6 @@ class _Draw:
         size = self._cameras if self.seen_by_two(vehicle) else len
         return any(size(images) > 1 for images in self.by_view(vehicle, self.test_views))
 
-    def histograms(self, images: Sequence[int]) -> np.ndarray:
-        if new := [image for image in images if image not in self.known]:
-            self.known.update(zip(new, histograms(self.thumbnails(new))))
-        return np.stack([self.known[image] for image in images])
-
 
 def draw_pairs(records: Sequence[Record], protocol: Protocol, thumbnails: Thumbnails) -> np.ndarray:
     """The protocol's pairs, as PAIR rows. Thumbnails are asked for only where colours are not labelled."""
@@ -173,7 +216,7 @@ def draw_pairs(records: Sequence[Record], protocol: Protocol, thumbnails: Thumbn
             asked = protocol.train_pairs if split == TRAIN else None
             most = asked or (TRAIN_PAIRS if split == TRAIN else TEST_PAIRS)
             sampler = _Sampler(draw, splits[name], split != TRAIN, f"{protocol.seed} {fold} {name}")
-            rows = np.fromiter(islice(sampler.pairs(repeat=bool(asked)), most), (np.int32, 3))
+            rows = sampler.take(most, repeat=bool(asked))
             if not len(rows) and split != HARD:
                 raise SameviewError(
                     f"The '{name}' split has no pairs: it needs two vehicles, one of them with two images of the "
@@ -189,16 +232,18 @@ def draw_pairs(records: Sequence[Record], protocol: Protocol, thumbnails: Thumbn
     return np.concatenate(parts)
 
 
-def given_pairs(listed: Sequence[LabelledPair], images: np.ndarray, records: Sequence[Record]) -> np.ndarray:
-    """A user's pairs as PAIR rows, refused if a vehicle that is learned from is in another split too."""
+def given_pairs(
+    listed: Sequence[LabelledPair], images: np.ndarray, folds: Sequence[int], records: Sequence[Record]
+) -> np.ndarray:
+    """A user's pairs as PAIR rows, refused if a vehicle that a fold learns from is in another of its splits too."""
     pairs = np.zeros(len(listed), PAIR)
-    pairs["images"] = images
+    pairs["images"], pairs["fold"] = images, folds
     pairs["kind"] = [KINDS.index(pair.kind) for pair in listed]
     pairs["split"] = [SPLITS.index(pair.split) for pair in listed]
-    first: dict[str, LabelledPair] = {}
-    for pair, both in zip(listed, images.tolist()):
+    first: dict[tuple[int, str], LabelledPair] = {}
+    for pair, both, fold in zip(listed, images.tolist(), folds):
         for vehicle in (records[image].vehicle for image in both):
-            other = first.setdefault(vehicle, pair)
+            other = first.setdefault((fold, vehicle), pair)
             if other.split != pair.split and {other.split, pair.split} != {"easy", "hard"}:
                 raise SameviewError(
                     f"Vehicle {vehicle} is in '{other.split}' (line {other.line}) and in '{pair.split}' (line "

@@ -12,6 +12,7 @@ from pipeline.errors import SameviewError, log
 
 SPLITS = ("train", "val", "easy", "hard")
 EASY_TYPES = {"sedan", "suv", "van", "minivan", "mpv", "business purpose vehicle/mpv"}
+LEARNED_FROM = ("train", "val")
 FEWEST = 2  # vehicles in a split: one alone has no negative pair
 
 
@@ -36,16 +37,20 @@ def majority(records: Sequence[Record], name: str) -> dict[str, str]:
     return dict(ranked)
 
 
-def _easy_types(present: set[str], asked: Iterable[str]) -> set[str]:
-    wanted = {label(kind) for kind in asked}
+def _easy_types(types: dict[str, str], given: dict[str, str], asked: Iterable[str]) -> set[str]:
+    """The types that are learned from: those asked for, or else the usual ones and any that the user trains on."""
+    present, wanted = set(types.values()), {label(kind) for kind in asked}
+    learned = [types[vehicle] for vehicle, split in given.items() if split in LEARNED_FROM and types[vehicle]]
     if not wanted:
-        return present & EASY_TYPES or present
+        return (present & EASY_TYPES or present) | set(learned)
     message = f"no vehicle has the type {', '.join(sorted(wanted - present))}; types here: "
     message += ", ".join(sorted(present - {""})) or "none"
     if not wanted & present:
         raise SameviewError(f"--easy-types: {message}.")
     if wanted - present:
         log.warning("--easy-types: %s.", message)
+    if moved := sum(kind not in wanted for kind in learned):
+        log.warning("--easy-types moves %d vehicles from the given train and val splits to the hard test.", moved)
     return wanted
 
 
@@ -59,13 +64,37 @@ def _given_splits(records: Sequence[Record]) -> dict[str, str]:
     return {vehicle: record.split for vehicle, record in first.items()}
 
 
+def _deal(groups: dict[str, list[str]], paired: set[str], fold: int, folds: int) -> dict[str, list[str]]:
+    """One fold's splits. The test and validation vehicles that were not given come out of the training ones."""
+    splits = {name: [] if name == "train" else list(groups[name]) for name in SPLITS}
+    # Vehicles with and without a positive pair are dealt apart, so that every split has its share.
+    for has_pair in (True, False):
+        pool = [vehicle for vehicle in groups["train"] if (vehicle in paired) == has_pair]
+        tenth = max(round(len(pool) / 10), FEWEST * has_pair)
+        start, end = len(pool) * fold // folds, len(pool) * (fold + 1) // folds
+        pool = pool[start:] + pool[:start]
+        test_share = end - start if folds > 1 else tenth
+        test_end = 0 if groups["easy"] else test_share
+        val_end = test_end + (0 if groups["val"] else tenth)
+        for name, part in (("easy", pool[:test_end]), ("val", pool[test_end:val_end]), ("train", pool[val_end:])):
+            splits[name] += part
+    for name in SPLITS[:3]:
+        if len(splits[name]) < FEWEST:
+            usable = sum(vehicle in paired for split in SPLITS[:3] for vehicle in splits[split])
+            raise SameviewError(
+                f"Too few vehicles to split: {usable} of the easy types have two comparable images, which leaves "
+                f"'{name}' with under {FEWEST}. Add vehicles, widen --easy-types or lower --folds."
+            )
+    return splits
+
+
 def split_vehicles(records: Sequence[Record], paired: set[str], protocol: Protocol) -> list[dict[str, list[str]]]:
     """For each fold, each split's vehicles. `paired` are those that can give a test's positive pair."""
     types, given = majority(records, "type"), _given_splits(records)
-    easy_types = _easy_types(set(types.values()), protocol.easy_types)
+    easy_types = _easy_types(types, given, protocol.easy_types)
     # Ordered by hash, so that adding a vehicle moves few others.
     order = sorted(types, key=lambda v: hashlib.sha256(f"{protocol.seed} {v}".encode(errors="replace")).digest())
-    groups = defaultdict(list)
+    groups: dict[str, list[str]] = defaultdict(list)
     for vehicle in order:
         if given.get(vehicle) == "hard" or types[vehicle] not in easy_types | {""}:
             groups["hard"].append(vehicle)
@@ -76,27 +105,5 @@ def split_vehicles(records: Sequence[Record], paired: set[str], protocol: Protoc
     if groups["unknown"]:
         log.warning("%d vehicles of unknown type are neither easy nor hard, and are left out.", len(groups["unknown"]))
     if given and protocol.folds > 1:
-        log.warning("--folds replaces the manifest's train, val and test splits.")
-
-    folds = []
-    for fold in range(protocol.folds):
-        splits = {name: [] if name == "train" else list(groups[name]) for name in SPLITS}
-        # Vehicles with and without a positive pair are dealt apart, so that every split has its share.
-        for has_pair in (True, False):
-            pool = [vehicle for vehicle in groups["train"] if (vehicle in paired) == has_pair]
-            tenth = max(round(len(pool) / 10), FEWEST * has_pair)
-            start, end = (len(pool) * f // protocol.folds for f in (fold, fold + 1))
-            pool = pool[start:] + pool[:start]
-            test = 0 if groups["easy"] else end - start if protocol.folds > 1 else tenth
-            val = test + (0 if groups["val"] else tenth)
-            for name, part in (("easy", pool[:test]), ("val", pool[test:val]), ("train", pool[val:])):
-                splits[name] += part
-        folds.append(splits)
-        for name in SPLITS[:3]:
-            if len(splits[name]) < FEWEST:
-                usable = sum(vehicle in paired for split in SPLITS[:3] for vehicle in splits[split])
-                raise SameviewError(
-                    f"Too few vehicles to split: {usable} of the easy types have two comparable images, which leaves "
-                    f"'{name}' with under {FEWEST}. Add vehicles, widen --easy-types or lower --folds."
-                )
-    return folds
+        log.warning("--folds replaces the given train, val and test splits.")
+    return [_deal(groups, paired, fold, protocol.folds) for fold in range(protocol.folds)]

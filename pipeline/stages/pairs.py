@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.cache.digests import digests, index_dataset, report_left_out, require_images
 from pipeline.cache.folder import Cache
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
-from pipeline.datasets.manifest import read_labelled_pairs
+from pipeline.datasets.manifest import read_folds, read_labelled_pairs
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, listing, log
 from pipeline.progress import progress
@@ -81,4 +81,5 @@ def users_pairs(path: Path, dataset: Dataset, cache: Cache) -> np.ndarray:
         log.warning("Left out %d pairs whose images extract left out.", len(listed) - len(usable))
     if not usable:
         raise SameviewError(f"{path} has no usable pairs. Add rows under its header.")
-    return given_pairs(usable, np.array([(numbers[p.image0], numbers[p.image1]) for p in usable]), dataset.records)
+    images, folds = np.array([(numbers[pair.image0], numbers[pair.image1]) for pair in usable]), read_folds(path)
+    return given_pairs(usable, images, [folds[pair.line] for pair in usable], dataset.records)
