@@ -9,6 +9,7 @@ import pytest
 from pipeline.cache.folder import Cache
 from pipeline.protocol.splits import SPLITS, Protocol
 from pipeline.stages.results import saved_results
+from pipeline.storage.files import write_arrays
 from tests.helpers import ok, refused
 
 EXTERNAL = ("train", "--head", "external")
@@ -66,6 +67,14 @@ def test_a_tool_that_memorises_gains_nothing_from_folds(folded, sample):
     assert "stated to have learned nothing" in ok(*given(files[0]), "--pretrained", "--name", "leak").out
     auc = {row["head"]: row["auc"] for row in ok("report", "--format", "json").json if row["split"] == "easy"}
     assert auc["external:fold0"] < 0.62 < auc["external:leak"]
+
+
+def test_an_earlier_releases_external_row_under_folds_is_flagged(folded):
+    about = {"name": "external:tool", "remark": "comes from another tool"}
+    write_arrays(
+        folded.file("external:tool", ".scores.npz"), about, log_odds=np.ones((folded.pairs["split"] > 0).sum())
+    )
+    assert "inflated if it learned" in ok("report").out
 
 
 def test_a_match_option_changes_only_itself(folded, sample):

@@ -1,1 +1,1 @@
-"""A cache folder: its state, its data sets and runs, and its maintenance."""
+"""A cache folder: its state, data sets, runs and locks, and status, check and prune."""

@@ -64,7 +64,7 @@ class State:
 def _parse_options(saved: dict[str, Any]) -> MatchOptions:
     drawn = saved["protocol"]
     protocol = drawn and Protocol(**drawn | {"easy_types": tuple(drawn["easy_types"])})
-    return MatchOptions(**saved | {"protocol": protocol})
+    return MatchOptions(protocol, saved["pairs"], saved["layers"], saved["k"])
 
 
 def _parse(saved: dict[str, Any]) -> State:

@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from pipeline.commands import cache, inference, stages
+from pipeline.commands import cache, crops, inference, stages
 from pipeline.errors import SameviewError, log
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (stages.app, inference.app, cache.app):
+for group in (stages.app, inference.app, crops.app, cache.app):
     app.add_typer(group)
 
 ADVICE = {

@@ -3,6 +3,7 @@
 import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Changes:
     defaults: bool = False
 
     @property
-    def given(self) -> dict[str, object]:
+    def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None and name != "defaults"}
 
     def applied_to(self, last: Protocol) -> Protocol:
@@ -40,7 +41,7 @@ class Changes:
         ]
         if kept:
             log.info("Keeping %s from the last match. To forget that, give --defaults.", " ".join(kept))
-        return Protocol(**asdict(last) | self.given)
+        return replace(last, **self.given)
 
 
 def _last_options(state: State) -> MatchOptions:

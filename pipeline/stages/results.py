@@ -59,6 +59,8 @@ def saved_results(run: Run) -> list[Result]:
     for path in run.folder.glob(f"[!.]*{SCORES}"):
         if not (saved := _read(path)):
             raise SameviewError(f"{path} is damaged. Train that head again, or delete the file.")
+        if run.folds > 1 and saved.result.name.startswith("external:") and not saved.sources:
+            saved.result.remark += ", in one file for every fold, so it is inflated if it learned from these vehicles"
         results.append(saved.result)
     if not results:
         raise SameviewError("No head has been trained on the current pairs. Run `sameview train --head NAME` first.")

@@ -80,7 +80,8 @@ def _cross_validate(
 
     Finished folds and checkpoints are kept in `unfinished`, from which a run that was cut short goes on.
     """
-    first, folds_done, log_odds, diagnostics = None, 0, np.zeros(len(pairs)), {}
+    first, folds_done, log_odds = None, 0, np.zeros(len(pairs))
+    diagnostics: Arrays = {}
     if unfinished and (saved := read_arrays(unfinished / FOLDS_FILE)):
         folds_done, diagnostics = saved
         first, log_odds = Model.load(unfinished / "model.safetensors"), diagnostics.pop("log_odds")

@@ -1,5 +1,6 @@
 """A folder of shards that one network wrote, looked up by key."""
 
+import io
 import math
 import os
 import zlib
@@ -72,19 +73,20 @@ class Rows:
         entries = entries[order]
         shards, rows, crcs = self.shard[entries], self.row[entries], self.crcs[entries, number]
         reads = zip(shards.tolist(), rows.tolist(), crcs.tolist(), (order * size).tolist())
+        folder = str(self.folder)
         for shard, own_reads in groupby(reads, itemgetter(0)):
             name, places = self.shards[shard]
             inner_path, start = places[number]
-            path = f"{self.folder}/{name}{inner_path}"
+            path = f"{folder}/{name}{inner_path}"
             try:
-                with open(path, "rb", buffering=0) as file:
+                with io.FileIO(path) as file:
                     for _, row, crc, at in own_reads:
                         target = buffer[at : at + size]
                         file.seek(start + row * size)
                         if file.readinto(target) != size or zlib.crc32(target) != crc:
                             with suppress(OSError):  # a new time makes the next command verify it, and drop it
                                 os.utime(path)
-                            raise SameviewError(f"{self.folder / name} is damaged. {_remedy(self.folder)}")
+                            raise SameviewError(f"{folder}/{name} is damaged. {_remedy(self.folder)}")
             except FileNotFoundError:
                 raise SameviewError(f"{path} is missing. {_remedy(self.folder)}") from None
         return out.reshape(*np.shape(index), *shape)
