@@ -7,10 +7,11 @@ import numpy as np
 from pipeline.datasets.boxes import Boxes, area
 from pipeline.datasets.sightings import best_spread
 
-EDGE = 0.015  # of the frame; a detector ends a cut-off vehicle's box a few pixels short of the edge
+# A detector ends a cut-off vehicle's box short of the edge, by up to these shares of the frame or of the box.
+FRAME_MARGIN, BOX_MARGIN = 0.01, 0.05
 CUT_OFF = 0.25  # what is left of the merit of a box at the edge
 USABLE = 0.5  # of the track's best merit
-NEIGHBOURS = (-4, -2, 0, 2, 4)  # the boxes around a good one, among which sharpness decides
+NEIGHBOURS = (-6, -3, -1, 0, 1, 3, 6)  # the boxes around a good one, among which sharpness decides
 FRAGMENT_BOXES = 3
 FRAGMENT, STILL = "fragment", "never moves"
 
@@ -50,7 +51,9 @@ def _hidden_shares(boxes: Boxes) -> np.ndarray:
 
 def _merits(boxes: Boxes) -> np.ndarray:
     """High for a box that is large, whole, in plain view, and that the detector was sure of."""
-    at_edge = (boxes.edges[:, :2] < EDGE).any(1) | (boxes.edges[:, 2:] > 1 - EDGE).any(1)
+    starts, ends = boxes.edges[:, :2], boxes.edges[:, 2:]
+    margins = np.maximum(FRAME_MARGIN, BOX_MARGIN * (ends - starts))
+    at_edge = ((starts < margins) | (ends > 1 - margins)).any(1)
     in_view = (1 - _hidden_shares(boxes)) ** 2
     return np.sqrt(area(boxes.edges) * boxes.confidence) * in_view * np.where(at_edge, CUT_OFF, 1)
 
