@@ -51,7 +51,7 @@ def _film(folder: Path) -> None:
             planes[:HEIGHT] = road + noise[rng.integers(HEIGHT) :][:HEIGHT]
             labels = ""
             for track, left, top, width, height in _vehicles(frame / RATE):
-                planes[top : top + height, left : left + width] = paint.resize((width, height))
+                planes[top : top + height, left : left + width] = np.asarray(paint.resize((width, height)))
                 mot.write(f"{frame},{track},{left + 1},{top + 1},{width},{height},0.9,-1,-1,-1\n")
                 x, y = (left + width / 2) / WIDTH, (top + height / 2) / HEIGHT
                 labels += f"2 {x:g} {y:g} {width / WIDTH:g} {height / HEIGHT:g} 0.9 {track}\n"

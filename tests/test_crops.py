@@ -8,6 +8,7 @@ from PIL import Image, ImageFilter
 
 from pipeline.datasets.sightings import read_cameras
 from pipeline.datasets.video import Frame
+from pipeline.errors import SameviewError
 from pipeline.inference import crops
 from tests.helpers import ROOT, ok, refused
 
@@ -132,8 +133,9 @@ def test_times_come_from_the_timestamps(tracks, tmp_path, name):
 
 def test_blurred_and_hidden_boxes_are_passed_over(tmp_path):
     video = film(tmp_path / "v.mp4", lambda frame: scene(frame).filter(ImageFilter.BoxBlur(3 * (frame % 2))))
+    loose = [mot_line(frame, place=tuple(np.add(box(frame), (-4, -4, 8, 8)))) for frame in range(7, 35)]
     in_front = [mot_line(frame, -1, (box(frame)[0], 30, 20, 40)) for frame in range(7, 21)]
-    rows = cut(video, write(tmp_path / "tracks.txt", PASSING + in_front), tmp_path / "out", "--count", "2")
+    rows = cut(video, write(tmp_path / "tracks.txt", loose + in_front), tmp_path / "out", "--count", "2")
     assert [row["frame"] in range(22, 32, 2) for row in rows] == [True, True]
 
 
@@ -266,7 +268,8 @@ def test_an_interrupted_run_goes_on_from_a_keyframe(tracks, tmp_path, monkeypatc
 
     monkeypatch.setattr("pipeline.datasets.video.Frame", counted)
     refused("crops", video, tracks, "--out", out)
-    assert not (out / "manifest.csv").exists()
+    with pytest.raises(SameviewError, match="has not finished"):
+        read_cameras(out, out)
     decoded, stop_at = [], None
     rows = cut(video, tracks, out)
     assert decoded[0] > 8

@@ -26,7 +26,7 @@ def summary(source):
 
 
 def test_a_track_is_timed_at_its_middle(tmp_path):
-    manifest(tmp_path, "path,track,time", "c.jpg,7,20", "a.jpg,7,10", "b.jpg,7,11", "d.jpg,007,3", "e.jpg,007,N/A")
+    manifest(tmp_path, "path,track,time", "c.jpg,7,20", "a.jpg,7,10", "b.jpg,7.0,11", "d.jpg,007,3", "e.jpg,007,N/A")
     assert summary(tmp_path) == summary(tmp_path / "manifest.csv") == [("007", 2, "3.000"), ("7", 3, "15.000")]
     assert read(tmp_path).tracks[1].crops == tuple(str(tmp_path / f"{name}.jpg") for name in "abc")
 
@@ -74,6 +74,7 @@ def test_times_on_one_side_only_are_reported(tmp_path, caplog):
     ("rows", "message"),
     [
         (["a.jpg,1,5", "b.jpg,,6"], "line 3: 'track' is empty"),
+        (["a.jpg,1,5", "b.jpg,NaN,6"], "line 3: 'track' is empty"),
         (["a.jpg,1,5", "b.jpg,2,"], "line 3: track 2"),
         (["a.jpg,1,5", "a.jpg,2,6"], "line 3.*track 2.*line 2.*track 1"),
         (["am/a.jpg,1,5", "pm/a.jpg,1,900"], "line 3.*add a `video` column"),

@@ -39,7 +39,8 @@ class Boxes:
         return len(self.line)
 
     def __getitem__(self, rows: np.ndarray) -> "Boxes":
-        return Boxes(self.source, *(column[rows] for column in list(vars(self).values())[1:]))
+        columns = self.line, self.frame, self.track, self.edges, self.confidence
+        return Boxes(self.source, *(column[rows] for column in columns))
 
     def where(self, row: int | np.integer) -> str:
         return f"{self.source.replace('{frame}', str(self.frame[row]))}, line {self.line[row]}"

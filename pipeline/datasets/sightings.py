@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.datasets.images import image_files, is_junk
-from pipeline.datasets.manifest import label
+from pipeline.datasets.manifest import UNKNOWN, label
 from pipeline.datasets.tables import ImagePaths, read_table
 from pipeline.datasets.times import Cell, Clock, Form, read_times
 from pipeline.errors import SameviewError, listing, log
 
 MANIFEST = "manifest.csv"
-UNTRACKED = ("-1", "-1.0")
+UNFINISHED = ".unfinished"  # marks a folder that `crops` is still filling
+UNTRACKED = "-1"
 NOT_IGNORED = ("", "0", "0.0", "no", "false")
-# A manifest's optional columns, by the names that trackers and counting programs give them.
+# A manifest's optional columns, in the order of `_Row`, by the names that trackers and counting programs give them.
 COLUMNS = {
     "track": ("track", "trackid", "trackerid", "tracknumber", "trackno", "objectid", "id"),
     "time": ("time", "timestamp", "datetime", "times", "seconds"),
@@ -48,6 +50,17 @@ class Camera:
     timed: bool  # if so, every track has a time
 
 
+class _Row(NamedTuple):
+    line: int
+    path: str
+    track: str
+    time: str
+    date: str
+    video: str
+    camera: str
+    ignore: str
+
+
 class _Crop(NamedTuple):
     path: str
     track: str
@@ -64,42 +77,53 @@ def _joined(*names: str) -> str:
     return "/".join(filter(None, names))
 
 
-def _manifest_crops(manifest: Path, video: str = "") -> list[_Crop]:
+def _track_name(cell: str) -> str:
+    """Text, in which 007 is not 7. But pandas writes 7.0 for 7 in a column with gaps, and NaN for the gaps."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFKC", cell)) if label(cell) else ""
+
+
+def _rows(manifest: Path) -> list[_Row]:
+    """Each column under the first of its names that has something in it."""
     names = [name for spellings in COLUMNS.values() for name in spellings]
-    rows = list(read_table(manifest, ("path",), names))
-    if not rows:
+    table = [(line, *cells) for line, cells in read_table(manifest, ("path",), names)]
+    if not table:
         return []
-    lines = [line for line, _ in rows]
-    written = dict(zip(["path", *names], zip(*(cells for _, cells in rows))))
-    tracks, times, dates, videos, cameras, reasons = (
+    lines, paths, *optional = zip(*table)
+    written = dict(zip(names, optional))
+    tracks, *others = (
         next((written[name] for name in spellings if any(written[name])), written[spellings[0]])
         for spellings in COLUMNS.values()
     )
-    several_videos, several_cameras = len(set(videos)) > 1, len(set(cameras)) > 1
-    tracked, source = any(tracks), str(manifest)
-    blank = {text for text in {*times, *dates} if len(text) < 8 and not label(text)}  # as in N/A
+    track_names = {cell: _track_name(cell) for cell in set(tracks)}
+    return list(map(_Row, lines, paths, map(track_names.__getitem__, tracks), *others))
 
-    find, crops, left_out = ImagePaths(manifest), [], {}
-    for line, path, track, time, day, own_video, camera, reason in zip(
-        lines, written["path"], tracks, times, dates, videos, cameras, reasons
-    ):
-        if track in UNTRACKED:
-            left_out[f"line {line}: no track"] = None
-            continue
-        if label(reason) not in NOT_IGNORED:
-            left_out[f"track {track or path}: {reason}"] = None
-            continue
-        if tracked and not track:
-            raise SameviewError(f"{manifest}, line {line}: 'track' is empty. Fill it in, or write -1 for no track.")
-        if time in blank:
-            time = ""
-        elif day not in blank and re.match(r"\d\d?:", time):
-            time = f"{day} {time}"
-        group = _joined(video, camera if several_cameras else "", own_video if several_videos else "")
-        crops.append(_Crop(find(path, line), track or path, group, Cell(time, source, line)))
+
+def _time_text(row: _Row) -> str:
+    if row.time.casefold() in UNKNOWN:
+        return ""
+    return f"{row.date} {row.time}" if row.date and re.match(r"\d\d?:", row.time) else row.time
+
+
+def _manifest_crops(manifest: Path, folder: str = "") -> list[_Crop]:
+    rows = _rows(manifest)
+    tracked = any(row.track for row in rows)
+    several_videos = len({(row.camera, row.video) for row in rows}) > 1
+    find, source = ImagePaths(manifest), str(manifest)
+    crops, left_out = [], []
+    for row in rows:
+        if row.track == UNTRACKED:
+            left_out.append(f"line {row.line}: no track")
+        elif label(row.ignore) not in NOT_IGNORED:
+            left_out.append(f"track {row.track or row.path}: {row.ignore}")
+        elif tracked and not row.track:
+            raise SameviewError(f"{manifest}, line {row.line}: 'track' is empty. Fill it in, or write -1 for no track.")
+        else:
+            video = _joined(folder, row.camera, row.video) if several_videos else folder
+            time = Cell(_time_text(row), source, row.line)
+            crops.append(_Crop(find(row.path, row.line), row.track or row.path, video, time))
     find.check()
     if left_out:
-        log.warning("Left out %s rows of %s:%s", f"{len(rows) - len(crops):,}", manifest, listing(list(left_out), 5))
+        log.warning("Left out %s rows of %s:%s", f"{len(left_out):,}", manifest, listing([*dict.fromkeys(left_out)], 5))
     return crops
 
 
@@ -126,10 +150,12 @@ def _folder_crops(root: Path) -> list[_Crop]:
 def _manifests(folder: Path, depth: int = 2) -> list[Path]:
     """The folder's manifest, or else those of the folders in it: a day is often many videos."""
     with os.scandir(folder) as found:
-        entries = [entry for entry in found if not is_junk(entry.name)]
+        entries = list(found)
+    if any(entry.name == UNFINISHED for entry in entries):
+        raise SameviewError(f"`crops` has not finished {folder}. Run the same `crops` command again.")
     if own := [Path(entry.path) for entry in entries if entry.name.casefold() == MANIFEST]:
         return [max(own)]
-    below = sorted(Path(entry.path) for entry in entries if depth and entry.is_dir())
+    below = sorted(Path(entry.path) for entry in entries if depth and entry.is_dir() and not is_junk(entry.name))
     return [manifest for child in below for manifest in _manifests(child, depth - 1)]
 
 
@@ -161,14 +187,14 @@ def _crops(source: Path) -> list[_Crop]:
 
 
 def _refuse_unlisted_videos(source: Path, manifests: Sequence[Path]) -> None:
-    """A video whose `crops` never finished would be a silent hole in the counts."""
+    """A video with no manifest would be a silent hole in the counts."""
     listed = {manifest.parent for manifest in manifests}
     for folder in sorted({child for own in listed for child in own.parent.iterdir()} - listed):
         holds_others = any(folder in own.parents for own in listed)
         if folder.is_dir() and not is_junk(folder.name) and not holds_others and image_files(folder):
             raise SameviewError(
                 f"{folder} has crops but no {MANIFEST}, unlike the folders beside it. "
-                f"Run `crops` on it again to finish it, or move it out of {source}."
+                f"Give it one, or move it out of {source}."
             )
 
 

@@ -19,6 +19,7 @@ from pipeline.errors import SameviewError
 CONTAINERS = "mov,matroska,avi,mpegts,mpeg,asf,flv,dhav,mxf,ogg,nut,ivf"
 PLANAR = ("yuv420p", "yuvj420p")
 REORDERING = 1.0  # seconds; AVI's timestamps are in the order of decoding, so they may step back a little
+SAMPLED_ROWS = 24  # of a box, to judge its sharpness
 TURNS = (None, Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270)
 
 Edges = Sequence[float]  # left, top, right and bottom, as shares of the upright frame
@@ -38,29 +39,27 @@ class Frame:
     stored: av.VideoFrame
     quarter_turns: int  # anticlockwise, to make it upright
 
-    def _planes(self, edges: Edges) -> list[np.ndarray]:
+    def _planes(self, edges: Edges) -> Iterator[np.ndarray]:
         """Y, U and V within a box, as views. Converting the whole frame would cost as much as decoding it."""
         frame = self.stored if self.stored.format.name in PLANAR else self.stored.reformat(format=PLANAR[0])
         left, top, right, bottom = edges
         for _ in range(self.quarter_turns):
             left, top, right, bottom = 1 - bottom, left, 1 - top, right
         columns, rows = _even_span(left, right, frame.width), _even_span(top, bottom, frame.height)
-        planes = []
         for plane, step in zip(frame.planes, (1, 2, 2)):
-            whole = np.frombuffer(plane, np.uint8, plane.height * plane.line_size).reshape(plane.height, -1)
-            planes.append(whole[rows[0] // step : rows[1] // step, columns[0] // step : columns[1] // step])
-        return planes
+            whole = np.ndarray((plane.height, plane.line_size), np.uint8, plane)  # type: ignore[arg-type]
+            yield whole[rows[0] // step : rows[1] // step, columns[0] // step : columns[1] // step]
 
     def sharpness(self, edges: Edges) -> float:
         """How steeply brightness changes. Motion blurs one direction only, so the two are multiplied."""
-        luma = self._planes(edges)[0]
-        step = max(1, len(luma) // 32)
+        luma = next(self._planes(edges))
+        step = max(1, len(luma) // SAMPLED_ROWS)
         rows, rows_below = luma[:-1:step].astype(np.float32), luma[1::step]
-        across, down = np.diff(rows).ravel(), (rows_below - rows).ravel()
+        across, down = (rows[:, 1:] - rows[:, :-1]).ravel(), (rows_below - rows).ravel()
         return float((across @ across / len(across)) * (down @ down / len(down))) ** 0.25
 
     def cut(self, edges: Edges) -> Image.Image:
-        planes = self._planes(edges)
+        planes = list(self._planes(edges))
         packed = np.concatenate([plane.ravel() for plane in planes]).reshape(-1, planes[0].shape[1])
         part = av.VideoFrame.from_ndarray(packed, PLANAR[0])
         if self.stored.format.is_rgb:  # `_planes` converted it with the default matrix and range
@@ -154,7 +153,7 @@ class Video:
         with self._opened() as container:
             stream = container.streams.video[0]
             ticks = np.fromiter((packet.pts or self.first_pts for packet in self._packets(container)), np.int64)
-            present = float(np.ptp(ticks) * (stream.time_base or 0))
+            present = int(np.ptp(ticks)) * float(stream.time_base or 0)
             missing = (container.duration or 0) / av.time_base - present
         truncated = present and missing > REORDERING
         return int(np.ceil(len(ticks) * (1 + missing / present))) if truncated else len(ticks)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from pipeline.datasets.images import digest, image_files
-from pipeline.datasets.sightings import MANIFEST, file_size
+from pipeline.datasets.sightings import MANIFEST, UNFINISHED, file_size
 from pipeline.datasets.video import Keyframe
 from pipeline.errors import SameviewError, log
 from pipeline.storage.files import write_bytes
@@ -38,6 +38,8 @@ class CropFolder:
         self.crops = {shot: crop for shot, crop in crops.items() if file_size(str(root / crop.path)) == crop.size}
         self.keyframes = [Keyframe(*keyframe) for keyframe in saved["keyframes"]]
         self.manifests: list[str] = saved["manifests"]  # the digests of those that we wrote
+        if not (root / MANIFEST).exists():
+            (root / UNFINISHED).touch()
 
     def _claim(self) -> None:
         if self.root.exists() and not self.root.is_dir():
@@ -73,7 +75,8 @@ class CropFolder:
             if self.manifests[-1:] != [digest(text.encode())]:
                 raise SameviewError(f"{path} has been edited. Move it away, then run the same command again.")
             log.warning("%s has been edited, and stays as it is.", path)
-            return
-        self.manifests.append(digest(text.encode()))
-        self.save_progress()
-        write_bytes(path, text.encode())
+        else:
+            self.manifests.append(digest(text.encode()))
+            self.save_progress()
+            write_bytes(path, text.encode())
+        (self.root / UNFINISHED).unlink(missing_ok=True)

@@ -148,8 +148,9 @@ def write_crops(video_path: Path, tracks: Path, out: Path, options: CropOptions)
         log.warning("Left out %s tracks whose frames the video has lost:%s", f"{len(lost):,}", names)
     if not crops:
         raise SameviewError(f"{video_path} ends before any track of {tracks}. Give the whole video.")
-    rows = (
-        f"{crop.path},{crop.track},{clock.text(start + crop.seconds)},{ignored.get(crop.track, '')}\n" for crop in crops
-    )
-    folder.write_manifest("path,track,time,ignore\n" + "".join(rows))
-    return Cropped(out / MANIFEST, len(crops), len(cropped), {t: why for t, why in ignored.items() if t in cropped})
+    lines = ["path,track,time,ignore\n"]
+    for crop in crops:
+        lines.append(f"{crop.path},{crop.track},{clock.text(start + crop.seconds)},{ignored.get(crop.track, '')}\n")
+    folder.write_manifest("".join(lines))
+    ignored = {track: reason for track, reason in ignored.items() if track in cropped}
+    return Cropped(out / MANIFEST, len(crops), len(cropped), ignored)
