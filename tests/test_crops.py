@@ -34,7 +34,8 @@ def scene(frame):
 def film(path, draw=scene, milliseconds=lambda frame: 100 * (frame - 1), rotation=0, pixels="yuv420p", **colour):
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream("libx264", 10, {"crf": "10", "g": "8", "bf": "2", "b_strategy": "0"} | colour)
+        codec = "libx264rgb" if pixels == "rgb24" else "libx264"
+        stream = container.add_stream(codec, 10, {"crf": "10", "g": "8", "bf": "2", "b_strategy": "0"} | colour)
         coder = stream.codec_context
         coder.width, coder.height = (HEIGHT, WIDTH) if rotation % 180 else (WIDTH, HEIGHT)
         coder.pix_fmt, coder.time_base = pixels, Fraction(1, 1000)
@@ -114,6 +115,8 @@ def test_crops_are_whole_spread_and_timed(video, tracks, tmp_path):
         {"rotation": 270},
         {"pixels": "yuv444p10le"},
         {"pixels": "yuvj420p"},
+        {"pixels": "rgb24"},
+        {"pixels": "yuv422p", "colorspace": "bt709"},
         {"colorspace": "bt709"},
     ],
     ids=str,

@@ -75,9 +75,10 @@ def _cells_with_decimal_commas(line: str) -> list[str]:
 def _boxes(source: str, values: array) -> Boxes:
     """From eight values a box: line, frame, track, four edges and the confidence."""
     table = np.frombuffer(values).reshape(-1, 8)
-    sound = (np.abs(table) < LARGEST_NUMBER).all(1) & (table[:, 1:3].round() == table[:, 1:3]).all(1)
+    finite = (table.min(1) > -LARGEST_NUMBER) & (table.max(1) < LARGEST_NUMBER)
+    sound = finite & (table[:, 1].round() == table[:, 1]) & (table[:, 2].round() == table[:, 2])
     table[~sound, 2:] = 0
-    line, frame, track = np.nan_to_num(table[:, :3]).clip(-LARGEST_NUMBER, LARGEST_NUMBER).astype(np.int64).T
+    line, frame, track = np.nan_to_num(table[:, :3], posinf=0, neginf=0).astype(np.int64).T
     confidence = np.where((table[:, 7] > 0) & (table[:, 7] <= 1), table[:, 7], 1).astype(np.float32)
     boxes = Boxes(source, line, frame, track, table[:, 3:7].astype(np.float32), confidence)
     boxes.refuse(~sound | (frame < 0), "the frame and the track must be whole numbers, and the box finite. Correct it.")

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, dropwhile
 from pathlib import Path
 from typing import NamedTuple
@@ -38,10 +39,18 @@ class Frame:
     seconds: float  # since the first frame
     stored: av.VideoFrame
     quarter_turns: int  # anticlockwise, to make it upright
+    damaged: bool
+
+    @cached_property
+    def _planar(self) -> av.VideoFrame:
+        """In 8-bit YUV 4:2:0, as nearly every camera stores it."""
+        if self.stored.format.name in PLANAR:
+            return self.stored
+        return self.stored.reformat(format=PLANAR[0], dst_colorspace="ITU601")
 
     def _planes(self, edges: Edges) -> Iterator[np.ndarray]:
         """Y, U and V within a box, as views. Converting the whole frame would cost as much as decoding it."""
-        frame = self.stored if self.stored.format.name in PLANAR else self.stored.reformat(format=PLANAR[0])
+        frame = self._planar
         left, top, right, bottom = edges
         for _ in range(self.quarter_turns):
             left, top, right, bottom = 1 - bottom, left, 1 - top, right
@@ -62,10 +71,7 @@ class Frame:
         planes = list(self._planes(edges))
         packed = np.concatenate([plane.ravel() for plane in planes]).reshape(-1, planes[0].shape[1])
         part = av.VideoFrame.from_ndarray(packed, PLANAR[0])
-        if self.stored.format.is_rgb:  # `_planes` converted it with the default matrix and range
-            image = part.to_image()
-        else:
-            image = part.to_image(src_colorspace=self.stored.colorspace, src_color_range=self.stored.color_range)
+        image = part.to_image(src_colorspace=self._planar.colorspace, src_color_range=self._planar.color_range)
         turn = TURNS[self.quarter_turns]
         return image if turn is None else image.transpose(turn)
 
@@ -82,7 +88,7 @@ class Video:
         if not path.is_file():
             raise SameviewError(f"{path} is not a file. Give a video that is on this machine.")
         self.path = path
-        self.damaged = 0  # packets that could not be decoded
+        self.damaged: set[int | None] = set()  # the timestamps of packets that are incomplete, or will not decode
         with self._opened() as container:
             self.declared_frames = container.streams.video[0].frames  # 0 where the header does not say
             first = next(self._decoded(container), None)
@@ -112,8 +118,8 @@ class Video:
     def _packets(self, container: InputContainer) -> Iterator[av.Packet]:
         try:
             yield from (packet for packet in container.demux(container.streams.video[0]) if packet.size)
-        except (av.InvalidDataError, av.EOFError):  # a truncated end
-            self.damaged += 1
+        except (av.InvalidDataError, av.EOFError):  # a truncated end, which shows as frames that never come
+            return
 
     def _decoded(self, container: InputContainer, start: Keyframe | None = None) -> Iterator[av.VideoFrame]:
         decoder = container.streams.video[0].codec_context
@@ -121,14 +127,15 @@ class Video:
         if start:  # reading up to a packet is exact in every container, where seeking is not
             packets = dropwhile(lambda packet: packet.pts != start.pts, packets)
         for packet in chain(packets, [None]):  # None draws out the frames that the decoder still holds
+            if packet is not None and packet.is_corrupt:
+                self.damaged.add(packet.pts)
             try:
                 yield from decoder.decode(packet)
             except av.FFmpegError:
-                self.damaged += 1
+                self.damaged.add(None if packet is None else packet.pts)
 
     def frames(self, start: Keyframe | None = None) -> Generator[Frame, None, None]:
         """Every frame is decoded and counted, as the tracker did, since packets need not be one for each frame."""
-        self.damaged = 0
         with self._opened() as container:
             stream = container.streams.video[0]
             stream.codec_context.thread_type = "AUTO"
@@ -144,7 +151,9 @@ class Video:
                         "recordings were joined. Track each recording by itself, and give each its own --start."
                     )
                 latest = max(latest, seconds)
-                yield Frame(number, seconds, stored, self.quarter_turns)
+                yield Frame(
+                    number, seconds, stored, self.quarter_turns, stored.is_corrupt or stored.pts in self.damaged
+                )
 
     def length(self, at_least: int) -> int:
         """The frames that it has, or had before it was truncated. The header is believed if it says enough."""

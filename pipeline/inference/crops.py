@@ -116,17 +116,17 @@ def _cut(video: Video, shots: Sequence[Shot], numbering: _Numbering, folder: Cro
     try:
         for frame in _frames(video, folder, min(takes_in), max(takes_in)):
             for index, take in takes_in.pop(frame.number, ()):
-                worth = 0 if frame.stored.is_corrupt else take.merit * frame.sharpness(take.edges)
-                if index not in best or worth > best[index].worth:
+                worth = take.merit * frame.sharpness(take.edges)
+                if not frame.damaged and (index not in best or worth > best[index].worth):
                     best[index] = _Choice(worth, frame, take)
-                if take is shots[index].takes[-1]:
+                if take is shots[index].takes[-1] and index in best:
                     write(index)
         for index in list(best):  # shots that a truncated end cut short
             write(index)
     finally:
         folder.save_progress()
     if video.damaged:
-        log.warning("%s has %s damaged parts. Look at the last crops that it gave.", video.path, video.damaged)
+        log.warning("%s is damaged in %s frames. Check that later crops show vehicles.", video.path, len(video.damaged))
 
 
 def write_crops(video_path: Path, tracks: Path, out: Path, options: CropOptions) -> Cropped:

@@ -16,7 +16,7 @@ FRAGMENT_BOXES = 3
 FRAGMENT, STILL = "fragment", "never moves"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Take:
     """A box that might become a crop."""
 
