@@ -15,6 +15,7 @@ SAVED = {
     "bom": "\ufeff{}",
     "title": "Survey, May\n\n{}",
     "separator line": "sep=,\n{}",
+    "total": "{}Total,,3\n",
     "empty rows": "\n{}\n,,\n\n",
 }
 ENCODINGS = ("utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -118,10 +119,15 @@ def test_other_names_for_columns_and_those_that_go_unused(header, images, caplog
     assert "did not use the columns weather." in caplog.text
 
 
-@pytest.mark.parametrize("cell", ["unknown", "#N/A", "-1"])
+@pytest.mark.parametrize("cell", ["unknown", "#N/A", "#REF!", "-1"])
 def test_an_unknown_vehicle_is_no_identity(cell, images):
     dataset = read_manifest(table(f"path,vehicle\na/b.jpg,{cell}\na-b.jpg,{cell}\né c.jpg,1\n"))
     assert ([record.vehicle for record in dataset.records], list(dataset.left_out)) == (["1"], images[:2])
+
+
+def test_one_camera_in_two_number_formats():
+    records = read_manifest(table("path,vehicle,camera\na/b.jpg,1,1.0\na-b.jpg,1,1\né c.jpg,1,2.0\n")).records
+    assert [record.camera for record in records] == ["1", "1", "2.0"]
 
 
 def scores(*cells):
@@ -136,6 +142,7 @@ def scores(*cells):
         (("1,234", "0,5"), [1.234, 0.5]),
         (("1,234", "0.5"), [1234, 0.5]),
         (("1.234", "987,5", "1.234,5"), [1234, 987.5, 1234.5]),
+        (("(0,25)", "0,5-", "１"), [-0.25, -0.5, 1]),
         (("1.234", "2"), [1.234, 2]),
         (("95%", "−1,5E-02", "1\xa0234,5"), [0.95, -0.015, 1234.5]),
     ],

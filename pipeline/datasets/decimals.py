@@ -2,12 +2,14 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.errors import SameviewError
 
 SPACES = re.compile(r"[\s'’]")  # the marks between thousands that cannot be decimal ones
+ACCOUNTING_MINUS = re.compile(r"\((.+)\)|(.+)-")
 # A number whose last separator is the decimal mark, with the other one, if any, between thousands.
 WRITTEN = {
     mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}(\{other}\d{{3}})+)(\{mark}\d*)?(e[+-]?\d+)?%?", re.IGNORECASE)
@@ -17,7 +19,9 @@ WRITTEN = {
 
 def _value(cell: str, mark: str) -> float:
     """NaN unless the cell is a number with this decimal mark."""
-    text = SPACES.sub("", cell).replace("−", "-")
+    text = SPACES.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-")
+    if negative := ACCOUNTING_MINUS.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     if not WRITTEN[mark].fullmatch(text):
         return math.nan
     plain = text.replace("," if mark == "." else ".", "").replace(mark, ".")

@@ -132,11 +132,11 @@ def _is_dim_file(data: bytes) -> bool:
 def _is_dim(image: Image.Image) -> bool:
     """Whether an image, not yet loaded, has samples of over 8 bits and uses only the bottom of their range."""
     if image.mode == "F":
-        return bool(1 < np.max(image) < NEAR_BLACK)
+        return bool(1 < np.asarray(image).max() < NEAR_BLACK)
     if image.mode.startswith("I"):
-        return bool(np.max(image) < NEAR_BLACK * 256)
+        return bool(np.asarray(image).max() < NEAR_BLACK * 256)
     deep_colour = image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", ""))
-    return deep_colour and bool(np.max(image.convert("RGB")) < NEAR_BLACK)
+    return deep_colour and bool(np.asarray(image.convert("RGB")).max() < NEAR_BLACK)
 
 
 def _deep_colour(image: Image.Image, data: bytes) -> Image.Image:

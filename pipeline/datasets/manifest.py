@@ -14,7 +14,8 @@ from pipeline.datasets.records import NO_VEHICLE, Dataset, Record
 from pipeline.datasets.tables import ImagePaths, read_table
 from pipeline.errors import SameviewError, listing, log
 
-UNKNOWN = {"unknown", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}
+SPREADSHEET_ERRORS = ("#n/a", "#nv", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!")
+UNKNOWN = {"unknown", "na", "n/a", "nan", "none", "null", "-", "?", *SPREADSHEET_ERRORS}
 UNTRACKED = "-1"  # trackers' and re-identification sets' number for no identity
 ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")  # what a spreadsheet makes of a long number
 QUERY_NAMES = ("query", "queries", "probe")
@@ -39,6 +40,11 @@ def label(text: str) -> str:
     return "" if text in UNKNOWN else text
 
 
+def _whole(cell: str) -> str:
+    """1 for the 1.0, 1,00 or 1E+00 that a number format makes of it."""
+    return re.sub(r"(?<=\d)([.,]0+)?([eE]\+0+)?$", "", cell)
+
+
 def _split(cell: str, where: str) -> str:
     if label(cell) not in SPLIT_NAMES:
         raise SameviewError(f"{where}: the split is {cell!r}. Write train, val, test, easy or hard.")
@@ -58,9 +64,9 @@ def _identity(cell: str, where: str) -> str:
 def _warn_of_twins(vehicles: set[str]) -> None:
     spellings = defaultdict(list)
     for vehicle in sorted(vehicles):
-        spellings[vehicle.casefold()].append(vehicle)
+        spellings[_whole(vehicle).casefold()].append(vehicle)
     if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        log.warning("These vehicles differ only in letter case, and count as two:%s", listing(twins))
+        log.warning("These vehicles differ only in letter case or number format, and count as two:%s", listing(twins))
 
 
 def read_manifest(path: Path) -> Dataset:
@@ -78,6 +84,10 @@ def read_manifest(path: Path) -> Dataset:
         view, split = VIEW_NAMES.get(view, view), split and _split(split, where)
         records.append(Record(image, vehicle, camera, kind, color, view, split, f"{path.name} line {line}"))
     find.check()
+
+    cameras = {record.camera for record in records}
+    respelt = {camera: _whole(camera) for camera in cameras if _whole(camera) in cameras}
+    records = [record._replace(camera=respelt.get(record.camera, record.camera)) for record in records]
 
     by_path: dict[str, Record] = {}
     for record in records:
@@ -114,16 +124,11 @@ class LabelledPair(NamedTuple):
     split: str
 
 
-def _without_zero_decimals(cell: str) -> str:
-    """1 for the 1.0 or 1,00 that a number format makes of it."""
-    return re.sub(r"[.,]0+$", "", cell)
-
-
 def read_labelled_pairs(path: Path) -> list[LabelledPair]:
     find = ImagePaths(path)
     pairs = []
     for line, (a, b, same, split, kind) in read_table(path, ("image0", "image1", "same", "split"), ("kind",)):
-        where, positive = f"{path}, line {line}", TRUTH.get(_without_zero_decimals(label(same)))
+        where, positive = f"{path}, line {line}", TRUTH.get(_whole(label(same)))
         if positive is None:
             raise SameviewError(f"{where}: 'same' is {same!r}. Write 1 or 0.")
         allowed = ("positive",) if positive else ("random", "difficult")
@@ -137,7 +142,7 @@ def read_labelled_pairs(path: Path) -> list[LabelledPair]:
 
 def read_folds(path: Path) -> dict[int, int]:
     """The fold of each line of a pair list, renumbered from 0. With no such column, all are in one."""
-    cells = {line: _without_zero_decimals(row[2]) for line, row in read_table(path, ("image0", "image1"), ("fold",))}
+    cells = {line: _whole(row[2]) for line, row in read_table(path, ("image0", "image1"), ("fold",))}
     if not any(cells.values()):
         return dict.fromkeys(cells, 0)
     for line, cell in cells.items():

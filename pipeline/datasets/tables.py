@@ -16,6 +16,7 @@ from pipeline.errors import SameviewError, listing, log
 MAX_LABEL_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 HEADER_WITHIN = 50  # lines
+FOOTER = re.compile(r"((grand )?totals?|sum|mean|average|count):?", re.IGNORECASE)
 # What spreadsheets save. Offered more code pages, no detector can tell them apart by a few accents.
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
@@ -150,6 +151,9 @@ def read_table(
             cells += [""] * (len(header) + 1 - len(cells))
             values = [cells[place] for place in places]
             if not all(values[: len(required)]):
+                if FOOTER.fullmatch(cells[0]):
+                    log.info("%s: passed over line %d, which sums the table up.", path, line)
+                    continue
                 raise SameviewError(f"{path}, line {line}: '{wanted[values.index('')]}' is empty. Fill it in.")
             if any("\n" in value or "\r" in value for value in cells):
                 _refuse_swallowed_rows(path, line, cells, separator, len(required))
@@ -197,5 +201,6 @@ def _spellings(cell: str) -> Iterable[str]:
     yield cell
     for form in ("NFC", "NFD"):
         yield unicodedata.normalize(form, cell.replace("\\", "/"))
-    with suppress(UnicodeError):  # the name on disk is not UTF-8 either
-        yield os.fsdecode(cell.encode("cp1252"))
+    for encoding in ("utf-8", "cp1252"):  # a name on disk need not be in the system's encoding
+        with suppress(UnicodeError):
+            yield os.fsdecode(cell.encode(encoding))
