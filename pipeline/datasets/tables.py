@@ -17,7 +17,7 @@ MAX_LABEL_BYTES = 512 * 2**20
 MAX_ROWS = 5_000_000
 HEADER_WITHIN = 50  # lines
 FOOTER = re.compile(r"((grand )?totals?|sum|mean|average|count):?", re.IGNORECASE)
-# What spreadsheets save. Offered more code pages, no detector can tell them apart by a few accents.
+# What spreadsheets save. Offered more code pages, the detector takes some short Western files for those.
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 # Any of these may number something else, such as rows or videos, so two together are ambiguous.
