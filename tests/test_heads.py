@@ -5,21 +5,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from scipy.ndimage import map_coordinates
+from scipy.special import expit
 
 from pipeline import Verifier
 from pipeline.cache.folder import Cache
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.errors import SameviewError
 from pipeline.heads import HEADS, make_head, training
-from pipeline.heads.base import Job
+from pipeline.heads.base import Job, Pairs
 from pipeline.heads.calibration import Calibration, sigmoid
 from pipeline.heads.dictionaries import codes
+from pipeline.heads.fusion.alignment import sample as bilinear
 from pipeline.heads.model import Model
+from pipeline.networks.drnet import DRnetNetwork
+from pipeline.networks.features import in_memory
 from pipeline.protocol.pairs import TRAIN, VAL
 from pipeline.reporting.metrics import calibration_error
 from pipeline.stages.train import open_pairs, train
 from pipeline.storage.files import write_arrays
-from tests.helpers import ok, refused
+from tests.helpers import imports_of, ok, refused
 
 ROWS = [
     *((name, {}) for name in HEADS),
@@ -100,6 +106,73 @@ def test_resumed_training_equals_an_unbroken_one(splits, monkeypatch, caplog):
     with pytest.raises(KeyboardInterrupt):
         fitted(Path("checkpoint.npz"))
     np.testing.assert_equal(fitted(Path("checkpoint.npz")), fitted(None))  # from the start, it would die again
+
+
+@pytest.mark.parametrize("name", ["fusion", "drnet", "bot", "pcr"])
+def test_heads_take_a_backbone_of_any_width_and_sign(name, splits):
+    def narrow(column, images):
+        values = splits[0].features(column, images)
+        return values[..., :40] - np.float16(0.5) if column in ("pooled", "grid") else values
+
+    train_pairs, val, test = (replace(pairs, features=narrow) for pairs in splits)
+    head = make_head(name, {"m": 0} if name == "drnet" else {})
+    head.fit(train_pairs, val, Job(epochs=1))
+    assert np.ptp(head.score(test)) > 0  # and so not NaN
+
+
+def padded_pairs():
+    """Twelve pairs of four points, of which each image has from none to all."""
+    rng = np.random.default_rng(0)
+    columns = {
+        "indices": np.where(np.arange(4) < np.arange(24).reshape(12, 2, 1) % 5, 1, -1),
+        "descriptors": rng.normal(size=(12, 2, 4, 16)).astype("f2"),
+        "positions": rng.uniform(-1, 1, (12, 2, 4, 2)).astype("f4"),
+        "pooled": rng.normal(size=(24, 8)).astype("f2"),
+    }
+    read = in_memory(columns)
+    return Pairs(np.arange(24).reshape(12, 2), np.arange(12), read, read, np.arange(12) % 2 == 0)
+
+
+@pytest.mark.parametrize("options", [{"m": 1, "resnet": False}, {"m": 0}], ids=str)
+def test_a_loaded_drnet_compiles_and_scores_as_in_torch(options, caplog):
+    pairs, fitted, loaded = padded_pairs(), make_head("drnet", options), make_head("drnet", options)
+    fitted.fit(pairs, pairs, Job(epochs=3))
+    loaded.arrays = fitted.arrays
+    assert loaded.score(pairs) == pytest.approx(fitted.score(pairs), abs=1e-3)
+    assert "does not compile" not in caplog.text
+
+
+def test_verify_with_drnet_imports_no_torch(shared_cache, weights):
+    model = train(shared_cache, "drnet", {"k": 4, "m": 0}, epochs=1).model
+    images = [record.path for record in shared_cache.run().dataset.records[:2]]
+    ok(*(words := ["verify", *images, "--model", model, "--weights", weights]))  # compiles it
+    assert not imports_of(*words) & {"torch", "kornia", "sklearn"}
+
+
+def test_drnets_rotary_angles_are_float32_when_it_trains_in_bfloat16():
+    net, positions, given = DRnetNetwork(4, 16, 0, 1), torch.rand(3, 2, 4, 2), []
+    net.blocks[0].register_forward_pre_hook(lambda block, inputs: given.append(inputs[2]))
+    with torch.autocast("cpu", torch.bfloat16):
+        net(torch.cat([torch.rand(3, 2, 4, 16), positions], -1), torch.ones(3, 2, 4, dtype=bool), None)
+    torch.testing.assert_close(given[0], net.encoding(positions[:, 0]))
+
+
+def test_a_drnet_step_never_waits_for_a_value():
+    """Meta tensors have no values, so anything that would make a GPU synchronise fails on them."""
+    net = DRnetNetwork(4, 16, 8, 1).to("meta")
+    net._rotation = lambda positions: net.encoding(positions)  # autocast does not know the meta device
+    net(*training.tensors(make_head("drnet", {})._inputs(padded_pairs()), "meta")).sum().backward()
+    training.Sing(net.parameters()).step()
+    assert all(weight.grad is not None for weight in net.parameters())
+
+
+def test_the_sigmoid_and_bilinear_sampling_are_scipys():
+    x = np.linspace(-700, 700, 1001)
+    np.testing.assert_allclose(sigmoid(x), expit(x))
+    rng = np.random.default_rng(0)
+    image, at = rng.random((8, 8)), rng.uniform(-1.2, 1.2, (50, 2))
+    expected = map_coordinates(image, (at.T[::-1] + 1) * 4 - 0.5, order=1, mode="nearest")
+    assert bilinear(image[..., None], at)[:, 0] == pytest.approx(expected, abs=2e-3)
 
 
 def test_the_svm_sees_a_bounded_sample_of_the_pool(splits, monkeypatch):

@@ -99,7 +99,7 @@ def test_running_out_of_memory_and_diverging_are_explained():
         raise torch.OutOfMemoryError
 
     for loss in (full_card, lambda: torch.empty(2**58)):
-        with pytest.raises(SameviewError, match="out of memory on cpu"):
+        with pytest.raises(SameviewError, match="cpu has no memory for training"):
             train_bias(Schedule(1, 1, cosine_decay()), loss=loss)
     with pytest.raises(SameviewError, match="no finite loss"):
         train_bias(Schedule(1, 1, cosine_decay()), lr=float("inf"))

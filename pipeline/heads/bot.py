@@ -1,70 +1,86 @@
 """Bag of Tricks (Luo et al., 2019) on the cached features: BNNeck, identity loss and triplet loss."""
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
+from pipeline.heads import training
 from pipeline.heads.base import Head, Job, Pairs
-from pipeline.heads.training import Schedule, Sing, cosine_decay, train
 from pipeline.heads.vectors import cosine
 
 WIDTH = 512
-VEHICLES, EACH = 16, 4  # in a batch
+VEHICLES, IMAGES_EACH = 16, 4  # in a batch
 MARGIN = 0.3
 SMOOTHING = 0.1
+LEARNING_RATE = 1e-3
+WEIGHT_DECAY = 4e-4
+PATIENCE = 10  # epochs
+
+
+def _images_by_vehicle(pairs: Pairs) -> list[np.ndarray]:
+    images = np.unique(pairs.images)
+    vehicles = pairs.labels["vehicle"][images]
+    order = np.argsort(vehicles, kind="stable")
+    starts = np.flatnonzero(np.diff(vehicles[order])) + 1
+    return np.split(images[order], starts)
+
+
+def _batch_hard_triplet_loss(embeddings: Tensor, identities: Tensor) -> Tensor:
+    distances, same = torch.cdist(embeddings, embeddings), identities[:, None] == identities
+    farthest_positive = (distances * same).amax(1)
+    nearest_negative = distances.masked_fill(same, 1e4).amin(1)
+    return F.relu(farthest_positive - nearest_negative + MARGIN).mean()
 
 
 class BagOfTricks(Head):
     remark = "has a frozen backbone: one linear layer stands in for fine-tuning it"
 
-    def fit(self, pairs: Pairs, val: Pairs, job: Job) -> None:
-        images = np.unique(pairs.images)
-        vehicles = np.unique(pairs.labels["vehicle"][images], return_inverse=True)[1]
-        groups = np.split(images[np.argsort(vehicles, kind="stable")], np.cumsum(np.bincount(vehicles))[:-1])
+    def fit(self, train: Pairs, val: Pairs, job: Job) -> None:
+        images_of = _images_by_vehicle(train)
         torch.manual_seed(job.seed)
-        embed, neck = nn.Linear(2048, WIDTH, bias=False), nn.BatchNorm1d(WIDTH)
-        classify = nn.Linear(WIDTH, len(groups), bias=False)
+        embed = nn.Linear(train[:1].image("pooled").shape[-1], WIDTH, bias=False)
+        neck, classify = nn.BatchNorm1d(WIDTH), nn.Linear(WIDTH, len(images_of), bias=False)
         nn.init.orthogonal_(embed.weight)
         nn.init.normal_(classify.weight, std=0.001)
         neck.bias.requires_grad_(False)
-        net = nn.Sequential(embed, neck, classify).to(self.device)
-        steps = -(-len(groups) // VEHICLES)
+        with training.enough_memory(self.device):
+            net = nn.Sequential(embed, neck, classify).to(self.device)
+        steps = math.ceil(len(images_of) / VEHICLES)
+        epochs = job.epochs or min(max(10_000 // steps, 5), 40)
 
-        def batches(rng: np.random.Generator) -> list[np.ndarray]:
-            chosen = [(np.resize(rng.permutation(groups[v]), EACH), [v] * EACH) for v in rng.permutation(len(groups))]
-            return np.array_split(np.array(chosen), steps)
+        def batches(rng: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
+            """Each batch's vehicles, and (vehicles, IMAGES_EACH) of their images, with repeats if there are few."""
+            vehicles = rng.permutation(len(images_of))
+            images = np.array([np.resize(rng.permutation(images_of[vehicle]), IMAGES_EACH) for vehicle in vehicles])
+            return list(zip(np.array_split(vehicles, steps), np.array_split(images, steps)))
 
-        def loss(pooled: Tensor, identity: Tensor) -> Tensor:
-            before = embed(pooled.float()).float()
-            distance, same = torch.cdist(before, before), identity[:, None] == identity
-            hardest = (distance * same).amax(1) - distance.masked_fill(same, 1e4).amin(1)
-            return F.relu(hardest + MARGIN).mean() + F.cross_entropy(
-                classify(neck(before)), identity, label_smoothing=SMOOTHING
-            )
+        def load(batch: tuple[np.ndarray, np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+            vehicles, images = batch
+            return [train.features("pooled", images.ravel()), vehicles.repeat(IMAGES_EACH)]
+
+        def loss(pooled: Tensor, identities: Tensor) -> Tensor:
+            embeddings = embed(pooled.float()).float()
+            identity_loss = F.cross_entropy(classify(neck(embeddings)), identities, label_smoothing=SMOOTHING)
+            return _batch_hard_triplet_loss(embeddings, identities) + identity_loss
 
         @torch.no_grad()
+        def keep_as_one_layer() -> None:
+            """Outside training the neck is affine, so that it folds into the embedding."""
+            bias = neck(torch.zeros(1, WIDTH, device=self.device))
+            self.arrays = {"weight": (neck(embed.weight.T) - bias).cpu().numpy(), "bias": bias.cpu().numpy()}
+
         def validate() -> float:
-            origin = neck(torch.zeros(1, WIDTH, device=self.device))
-            self.arrays = {
-                "weight": (neck(embed.weight.T) - origin).cpu().numpy(),
-                "bias": origin.cpu().numpy(),
-            }
+            keep_as_one_layer()
             return 1 - roc_auc_score(val.same, val.map(self.score))
 
-        schedule = Schedule(job.epochs or int(np.clip(10_000 // steps, 5, 40)), steps, cosine_decay(), patience=10)
-        train(
-            net,
-            Sing(net.parameters(), lr=1e-3, weight_decay=4e-4),
-            schedule,
-            job,
-            batches=batches,
-            load=lambda b, rng: [pairs.features("pooled", b[:, 0].ravel()), b[:, 1].ravel()],
-            loss=loss,
-            validate=validate,
-        )
-        validate()
+        optimizer = training.Sing(net.parameters(), LEARNING_RATE, WEIGHT_DECAY)
+        schedule = training.Schedule(epochs, steps, training.cosine_decay(), PATIENCE)
+        training.train(net, optimizer, schedule, job, batches=batches, load=load, loss=loss, validate=validate)
+        keep_as_one_layer()
 
     def score(self, pairs: Pairs) -> np.ndarray:
         return cosine(pairs.image("pooled") @ self.arrays["weight"] + self.arrays["bias"])

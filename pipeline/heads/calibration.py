@@ -12,6 +12,7 @@ LIMIT = 30.0  # log-odds beyond this mean nothing more, and would round to 0 or 
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
+    """As scipy.special.expit, whose import would add 0.1 s to every `verify` and `report`."""
     return np.exp(-np.logaddexp(0, -x))
 
 
@@ -28,17 +29,21 @@ def logistic(
     precision: np.ndarray,
     lowest: np.ndarray,
 ) -> np.ndarray:
-    """Logistic regression's coefficients under a Gaussian prior and lower bounds. The last is the intercept."""
+    """Logistic regression's coefficients under a Gaussian prior and lower bounds. The last is the intercept.
+
+    scikit-learn's has no bounds, soft targets or prior away from 0.
+    """
     from scipy.optimize import minimize
 
-    x = np.c_[x, np.ones(len(x))]
+    design = np.column_stack([x, np.ones(len(x))])
 
-    def objective(w: np.ndarray) -> tuple[float, np.ndarray]:
-        z, pull = x @ w, precision * (w - prior)
-        value = weights @ (np.logaddexp(0, z) - targets * z) + pull @ (w - prior) / 2
-        return value, x.T @ (weights * (sigmoid(z) - targets)) + pull
+    def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        log_odds, from_prior = design @ coefficients, coefficients - prior
+        cross_entropy = weights @ (np.logaddexp(0, log_odds) - targets * log_odds)
+        gradient = design.T @ (weights * (sigmoid(log_odds) - targets))
+        return cross_entropy + precision @ from_prior**2 / 2, gradient + precision * from_prior
 
-    return minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=[(low, None) for low in lowest]).x
+    return minimize(loss_and_gradient, prior, jac=True, method="L-BFGS-B", bounds=[(low, None) for low in lowest]).x
 
 
 @dataclass(frozen=True)
@@ -53,23 +58,25 @@ class Calibration:
     @classmethod
     def fit(cls, scores: np.ndarray, same: np.ndarray, log_odds: bool) -> "Calibration":
         """A few dozen pairs cannot place a threshold well, so scores that are log-odds already move little."""
-        scores = scores.astype(float)
+        scores, positives, negatives = scores.astype(float), int(same.sum()), int((~same).sum())
         if log_odds:
-            centre, spread, targets, precision = 0.0, 1.0, same * 1.0, np.array([10.0, 4.0])
+            centre, spread = 0.0, 1.0
+            targets, precision = same.astype(float), np.array([10.0, 4.0])
         else:
-            centre, spread, precision = scores.mean(), scores.std() or 1.0, np.full(2, 1e-3)
-            targets = np.where(same, 1 - 1 / (same.sum() + 2), 1 / ((~same).sum() + 2))
+            centre, spread = scores.mean(), scores.std() or 1.0
+            targets = np.where(same, 1 - 1 / (positives + 2), 1 / (negatives + 2))  # Platt's, short of certainty
+            precision = np.full(2, 1e-3)
         slope, offset = logistic(
             (scores - centre) / spread,
             targets,
             balanced(same),
-            np.array([1.0, 0]),
-            precision,
-            np.array([0.01, -np.inf]),
+            prior=np.array([1.0, 0]),
+            precision=precision,
+            lowest=np.array([0.01, -np.inf]),
         )
         slope, offset = float(slope / spread), float(offset - slope * centre / spread)
-        highest = -np.sort(-(slope * scores[~same] + offset).clip(-LIMIT, LIMIT))[:KEPT_NEGATIVES]
-        return cls(slope, offset, int((~same).sum()), highest.tolist())
+        of_negatives = (slope * scores[~same] + offset).clip(-LIMIT, LIMIT)
+        return cls(slope, offset, negatives, sorted(of_negatives.tolist(), reverse=True)[:KEPT_NEGATIVES])
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return (self.slope * scores.astype(float) + self.offset).clip(-LIMIT, LIMIT)

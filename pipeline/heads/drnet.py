@@ -1,73 +1,37 @@
-"""DRnet (Ben Mabrouk et al.): more matching blocks on the top k descriptors, joined with ResNet features."""
+"""DRnet (Ben Mabrouk et al.): its inputs, and its training by eq. 7. The network is in networks/drnet.py."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from kornia.feature.lightglue import LearnableFourierPositionalEncoding, TransformerLayer
-from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pipeline.errors import SameviewError
+from pipeline.execution.devices import cores
+from pipeline.execution.runtime import Engine
 from pipeline.heads.base import Head, Job, Pairs
-from pipeline.heads.training import Schedule, Sing, cosine_decay, tensors, train
-from pipeline.networks.matchers import ATTENTION_HEADS, WIDTH
+from pipeline.networks import weights
 
-POOLED = 2048
-MAX_BLOCKS = 16
+LEARNING_RATE = 1e-3
+WEIGHT_DECAY = 4e-4
+PATIENCE = 5  # epochs
 FEWEST_STEPS = 80  # in fewer, it does not even fit a tiny pool
-TOKEN = WIDTH // 8
+MAX_BLOCKS = 16
 
 
-def _mlp(*widths: int) -> nn.Sequential:
-    layers = [nn.Linear(*pair) for pair in pairwise(widths)]
-    for layer in layers:
-        nn.init.kaiming_normal_(layer.weight)
-        nn.init.zeros_(layer.bias)
-    return nn.Sequential(*(part for layer in layers for part in (layer, nn.GELU())))
+class Inputs(NamedTuple):
+    points: np.ndarray  # (n, 2, k, d + 2) float32: descriptors, then positions
+    valid: np.ndarray  # (n, 2, k), false for padding
+    pooled: np.ndarray  # (n, 2, width), or (n, 2, 0) without the backbone's features
 
 
-class Network(nn.Module):
-    def __init__(self, k: int, given: int, blocks: int, resnet: bool) -> None:
-        super().__init__()
-        self.token_norm = nn.BatchNorm1d(given)
-        self.project = nn.Identity() if given == WIDTH else nn.Linear(given, WIDTH)
-        self.encoding = LearnableFourierPositionalEncoding(2, WIDTH // ATTENTION_HEADS)
-        self.blocks = nn.ModuleList(TransformerLayer(WIDTH, ATTENTION_HEADS) for _ in range(blocks))
-        self.token = _mlp(WIDTH, 128, 64, TOKEN)
-        self.pooled_norm = nn.BatchNorm1d(POOLED) if resnet else None
-        side = k * TOKEN + POOLED * resnet
-        self.decide = nn.Sequential(_mlp(2 * side, 1024, 512, 256), nn.Linear(256, 2))
-
-        # It starts as a vote among the tokens, which a small pool can learn: each block passes its input on, and
-        # every token has the same say. Training is free to leave that.
-        with torch.no_grad():
-            for name, parameter in self.blocks.named_parameters():
-                if ".ffn.3." in name:
-                    parameter.zero_()
-            say = self.decide.get_parameter("0.0.weight").view(-1, 2, side)[..., -k * TOKEN :].unflatten(2, (k, TOKEN))
-            say.copy_(say[:, :1, :1] / (2 * k) ** 0.5)
-
-    def forward(self, tokens: Tensor, positions: Tensor, valid: Tensor, pooled: Tensor) -> Tensor:
-        """(B, 2, k, d), (B, 2, k, 2), (B, 2, k) and (B, 2, 2048) to the log-odds of "same", (B,)."""
-        tokens = self.token_norm((tokens.float() * valid[..., None]).flatten(0, 2)).view(tokens.shape)
-        x = self.project(F.normalize(tokens, dim=-1) * tokens.shape[-1] ** 0.5).unbind(1)
-        encodings = [self.encoding(side) for side in positions.unbind(1)]
-        masks = () if valid.all() else valid[:, :, None, :, None].unbind(1)
-        with sdpa_kernel(SDPBackend.MATH):  # the fused kernel is slower on so few tokens
-            for block in self.blocks:  # eq. 2
-                x = block(*x, *encodings, *masks)
-        dual = (self.token(torch.stack(x, 1)) * valid[..., None]).flatten(2)  # eq. 3
-        if self.pooled_norm:
-            independent = self.pooled_norm(pooled.float().flatten(0, 1)).view(pooled.shape)
-            dual = torch.cat([independent, dual], -1)  # eq. 4
-        # Eq. 5 and 6, averaged over both orders. The softmax of two classes is the sigmoid of their difference.
-        logits = self.decide(torch.stack([dual, dual.flip(1)], 1).flatten(2)).float().mean(1)
-        return logits[:, 0] - logits[:, 1]
+def epochs_and_steps(pool: int) -> tuple[int, int]:
+    """The paper's 80 epochs and 256 pairs a batch for its 100,000 pairs, and less for a smaller pool."""
+    batch = min(max(pool // 100, 32), 256)
+    epochs = min(max(pool // 1250, 10), 80)
+    steps = math.ceil(pool / batch)
+    return max(epochs, math.ceil(FEWEST_STEPS / steps)), steps
 
 
 class DRnet(Head):
@@ -79,57 +43,72 @@ class DRnet(Head):
         m: int = 3
 
     log_odds = True
-    net: Network | None = None
+    # The torch module that `fit` left, or for a loaded model the compiled network, which needs no torch.
+    _run: Callable[[Inputs], np.ndarray] | None = None
 
-    def _inputs(self, pairs: Pairs) -> list[np.ndarray]:
+    def _inputs(self, pairs: Pairs) -> Inputs:
         indices = pairs.pair("indices")
-        k = self.options.k or indices.shape[2]
-        if k > indices.shape[2]:
-            raise SameviewError(f"k is {k}, but the cache keeps {indices.shape[2]}. Run `sameview match --k {k}`.")
+        kept = indices.shape[2]
+        k = self.options.k or kept
+        if k > kept:
+            raise SameviewError(f"k is {k}, but the cache keeps {kept}. Run `sameview match --k {k}`.")
         indices = indices[:, :, :k]
-        if self.options.input == "lg":
-            points = [pairs.pair(column)[:, :, :k] for column in ("descriptors", "positions")]
-        else:
-            if self.options.input == "sp":
-                scores = pairs.image("scores")
-                best = np.argsort(-scores, kind="stable")[:, :, :k]
-                indices = np.where(np.take_along_axis(scores, best, 2) > 0, best, -1)
-            points = [np.take_along_axis(pairs.image(c), indices[..., None], 2) for c in ("descriptors", "positions")]
-        return [*points, indices >= 0, pairs.image("pooled") if self.options.resnet else np.zeros(0)]
+        if self.options.input == "sp":  # by detection score, in place of the matcher's
+            scores = pairs.image("scores")
+            best = np.argsort(-scores, kind="stable")[:, :, :k]
+            indices = np.where(np.take_along_axis(scores, best, 2) > 0, best, -1)
 
-    def _build(self, pairs: Pairs) -> Network:
+        def top_k(column: str) -> np.ndarray:
+            if self.options.input == "lg":
+                return pairs.pair(column)[:, :, :k]
+            return np.take_along_axis(pairs.image(column), indices[..., None], 2)
+
+        pooled = pairs.image("pooled") if self.options.resnet else np.zeros((len(pairs), 2, 0), "f2")
+        points = np.concatenate([top_k("descriptors"), top_k("positions")], -1, dtype="f4")
+        return Inputs(points, indices >= 0, pooled)
+
+    def _network_options(self, inputs: Inputs) -> dict[str, int]:
         if self.options.m > MAX_BLOCKS:
             raise SameviewError(f"m is {self.options.m}. Give at most {MAX_BLOCKS} blocks.")
-        k, given = self._inputs(pairs[:1])[0].shape[2:]
-        return Network(k, given, self.options.m, self.options.resnet).to(self.device)
+        k, width = inputs.points.shape[2:]
+        return {"k": k, "token_width": width - 2, "pooled_width": inputs.pooled.shape[2], "blocks": self.options.m}
 
-    def fit(self, train_pairs: Pairs, val: Pairs, job: Job) -> None:
+    def fit(self, train: Pairs, val: Pairs, job: Job) -> None:
+        import torch
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        from pipeline.heads import training
+        from pipeline.networks.drnet import DRnetNetwork
+
         torch.manual_seed(job.seed)
-        net = self.net = self._build(train_pairs)
-        # The paper's 256 pairs a batch and 80 epochs, for its 100,000 pairs; less for a smaller pool.
-        count = len(train_pairs)
-        steps = math.ceil(count / np.clip(count // 100, 32, 256))
-        epochs = job.epochs or max(int(np.clip(count // 1250, 10, 80)), math.ceil(FEWEST_STEPS / steps))
+        with training.enough_memory(self.device):
+            net = DRnetNetwork(**self._network_options(self._inputs(train[:1]))).to(self.device)
+        self._run = torch.no_grad()(lambda inputs: net(*training.tensors(inputs, self.device)).cpu().numpy())
 
-        def loss(*batch: Tensor) -> Tensor:  # eq. 7
-            return F.binary_cross_entropy_with_logits(net(*batch[:-1]), batch[-1].float())
+        def loss(same: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:  # eq. 7
+            return binary_cross_entropy_with_logits(net(*inputs), same.float())
 
-        train(
+        def validation_loss() -> float:
+            log_odds = val.map(self.score)
+            log_odds_of_truth = np.where(val.same, log_odds, -log_odds)
+            return float(np.logaddexp(0, -log_odds_of_truth).mean())
+
+        epochs, steps = epochs_and_steps(len(train))
+        training.train(
             net,
-            Sing(net.parameters(), lr=1e-3, weight_decay=4e-4),
-            Schedule(epochs, steps, cosine_decay(), patience=5),
+            training.Sing(net.parameters(), LEARNING_RATE, WEIGHT_DECAY),
+            training.Schedule(job.epochs or epochs, steps, training.cosine_decay(), PATIENCE),
             job,
-            batches=lambda rng: np.array_split(rng.permutation(count), steps),
-            load=lambda index, rng: [*self._inputs(train_pairs[index]), train_pairs.same[index]],
+            batches=lambda rng: np.array_split(rng.permutation(len(train)), steps),
+            load=lambda rows, rng: [train.same[rows], *self._inputs(train[rows])],
             loss=loss,
-            validate=lambda: float(np.logaddexp(0, val.map(self.score) * (1 - 2 * val.same)).mean()),
+            validate=validation_loss,
         )
         self.arrays = {name: tensor.cpu().numpy() for name, tensor in net.state_dict().items()}
 
-    @torch.no_grad()
     def score(self, pairs: Pairs) -> np.ndarray:
-        if not self.net:
-            net = self._build(pairs).eval()
-            net.load_state_dict({name: torch.tensor(array) for name, array in self.arrays.items()})
-            self.net = net
-        return self.net(*tensors(self._inputs(pairs), self.device)).cpu().numpy()
+        inputs = self._inputs(pairs)
+        if not self._run:
+            network = weights.network("drnet", None, self._network_options(inputs), self.arrays)
+            self._run = lambda inputs: Engine(None, self.device, cores()).run(network, *inputs)[0]
+        return self._run(inputs)

@@ -5,8 +5,8 @@ import numpy as np
 from pipeline.datasets.images import THUMBNAIL
 from pipeline.heads.fusion.overlay import centre_prior
 from pipeline.heads.vectors import signed_root, unit
+from pipeline.networks.entry import GRID
 from pipeline.networks.features import Read, cells
-from pipeline.networks.presets import GRID
 
 SIDE = 32  # of the image input
 TEXTURE_WEIGHT = 0.4  # of the grid's mid-level features, beside the pooled ones

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.svm import SVC
 
-from pipeline.heads.vectors import squared_distances
 from pipeline.networks.features import Arrays
 
 Examples = tuple[np.ndarray, np.ndarray]  # (n, d), and whether each is of one vehicle
@@ -26,15 +26,14 @@ class Trial:
 
 
 def decide(svm: Arrays, x: np.ndarray) -> np.ndarray:
-    kernel = np.exp(-svm["gamma"] * squared_distances(x.astype(float), svm["support"].astype(float)))
+    kernel = rbf_kernel(x.astype(float), svm["support"].astype(float), svm["gamma"].item())
     return kernel @ svm["dual"] + svm["intercept"]
 
 
 def tune(train: Examples, val: Examples, gammas: Sequence[float] = GAMMAS, costs: Sequence[float] = COSTS) -> Trial:
     """The SVM that ranks the validation pairs best."""
     (x, same), (val_x, val_same) = train, val
-    precise = x.astype(float)
-    distances = squared_distances(precise, precise)
+    distances = euclidean_distances(x.astype(float), squared=True)
     trials = []
     for gamma in np.divide(gammas, distances.mean() or 1):
         kernel = np.exp(-gamma * distances)

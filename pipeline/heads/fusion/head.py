@@ -9,9 +9,9 @@ import numpy as np
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import balanced, logistic
 from pipeline.heads.fusion.overlay import Overlay, average, centre_prior
-from pipeline.heads.vectors import cosine
+from pipeline.heads.vectors import cosine, signed_root
+from pipeline.networks.entry import GRID
 from pipeline.networks.features import cells
-from pipeline.networks.presets import GRID
 
 MOST_PAIRS = 10_000  # of the pool: ample for so few weights
 
@@ -25,23 +25,27 @@ PRECISION = {
     "change of view": 10.0,
     "appearance": 30.0,
 }
+# A change of framing or view excuses some disagreement, so it counts in favour.
+EXCUSES = ("cut off", "change of view")
 
 
 def evidence(pairs: Pairs) -> np.ndarray:
-    """(n, 7), in PRECISION's order. A change of framing or view excuses some disagreement, so it counts in favour."""
+    """(n, 7), in PRECISION's order."""
     overlay = Overlay.of(pairs)
-    weights, detail = overlay.weights, overlay.detail()
-    difference, amount = (average(part, weights) for part in overlay.chroma())
-    central = np.broadcast_to(np.sqrt(centre_prior(cells(GRID))).reshape(GRID, GRID), weights.shape)
-    both_ways = [
-        average(overlay.structure(), weights),
-        average(detail, weights),
-        average(detail, weights * overlay.support),
-        -np.log(difference / (amount + 0.001) + 0.02),
-        average(~overlay.inside, central),
-        np.sqrt(np.linalg.norm(overlay.alignment.motion, axis=(2, 3))),
-    ]
-    return np.c_[np.mean(both_ways, 2).T, cosine(np.sqrt(pairs.image("pooled").astype("f4")))]
+    on_vehicle, detail = overlay.weights, overlay.detail()
+    colour_difference, colour_amount = (average(part, on_vehicle) for part in overlay.chroma())
+    central = np.broadcast_to(np.sqrt(centre_prior(cells(GRID))).reshape(GRID, GRID), on_vehicle.shape)
+    each_way = {  # (n, 2)
+        "structure": average(overlay.structure(), on_vehicle),
+        "detail": average(detail, on_vehicle),
+        "detail near matches": average(detail, on_vehicle * overlay.support),
+        "colour": -np.log(colour_difference / (colour_amount + 0.001) + 0.02),
+        "cut off": average(~overlay.inside, central),
+        "change of view": np.sqrt(np.linalg.norm(overlay.alignment.motion, axis=(2, 3))),
+    }
+    figures = {name: values.mean(1) for name, values in each_way.items()}
+    figures["appearance"] = cosine(signed_root(pairs.image("pooled")))
+    return np.column_stack([figures[name] for name in PRECISION])
 
 
 class Fusion(Head):
@@ -52,14 +56,19 @@ class Fusion(Head):
         train = train.sample(MOST_PAIRS, job.seed)
         x = train.map(evidence, self.batch).astype(float)
         mean, spread = x.mean(0), x.std(0) + 1e-6
-        precision = np.array([*PRECISION.values(), 1e-3])
-        lowest = np.r_[np.zeros(len(PRECISION)), -np.inf]  # more agreement never speaks against a pair
-        fitted = logistic((x - mean) / spread, train.same, balanced(train.same), 0 * precision, precision, lowest)
-        weights = fitted[:-1] / spread
-        self.arrays = {"weights": weights, "bias": np.array(fitted[-1] - weights @ mean), "highest": x.max(0)}
+        fitted = logistic(
+            (x - mean) / spread,
+            train.same,
+            balanced(train.same),
+            prior=np.zeros(len(PRECISION) + 1),
+            precision=np.append(list(PRECISION.values()), 1e-3),
+            lowest=np.append(np.zeros(len(PRECISION)), -np.inf),  # more agreement never speaks against a pair
+        )
+        weights, intercept = fitted[:-1] / spread, fitted[-1]
+        self.arrays = {"weights": weights, "bias": np.array(intercept - weights @ mean), "highest": x.max(0)}
 
     def score(self, pairs: Pairs) -> np.ndarray:
         # An excuse is trusted only as far as training saw it: unrelated images can give any warp at all.
-        excuses = np.isin(list(PRECISION), ["cut off", "change of view"])
-        x = np.minimum(pairs.map(evidence, self.batch), np.where(excuses, self.arrays["highest"], np.inf))
+        ceilings = np.where(np.isin(list(PRECISION), EXCUSES), self.arrays["highest"], np.inf)
+        x = np.minimum(pairs.map(evidence, self.batch), ceilings)
         return x @ self.arrays["weights"] + self.arrays["bias"]

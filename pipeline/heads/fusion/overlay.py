@@ -13,8 +13,8 @@ from pipeline.datasets.images import THUMBNAIL
 from pipeline.heads.base import Pairs
 from pipeline.heads.fusion.alignment import Alignment, sample
 from pipeline.heads.vectors import dot
+from pipeline.networks.entry import GRID
 from pipeline.networks.features import cells
-from pipeline.networks.presets import GRID
 
 LUMA = np.array([0.299, 0.587, 0.114], "f4")
 REFINEMENTS = 3
@@ -22,6 +22,7 @@ REFINEMENTS = 3
 
 @cache
 def _gaussian(given: int, wanted: int, width: float) -> np.ndarray:
+    """(wanted, given) weights that blur and resize along one axis."""
     apart = (np.arange(wanted)[:, None] + 0.5) / wanted - (np.arange(given) + 0.5) / given
     weights = np.exp(-0.5 * (apart / width) ** 2)
     weights[weights < 1e-6] = 0  # denormal numbers are slow
@@ -29,7 +30,8 @@ def _gaussian(given: int, wanted: int, width: float) -> np.ndarray:
 
 
 @cache
-def _linear(wanted: int) -> np.ndarray:
+def _interpolation(wanted: int) -> np.ndarray:
+    """(wanted, GRID) weights that stretch a map along one axis."""
     at = ((np.arange(wanted) + 0.5) * GRID / wanted - 0.5).clip(0, GRID - 1)
     return np.maximum(0, 1 - np.abs(at[:, None] - np.arange(GRID))).astype("f4")
 
@@ -46,39 +48,42 @@ def centre_prior(points: np.ndarray) -> np.ndarray:
 
 
 def average(maps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(n, 2)."""
+    """Each map's weighted mean, (n, 2)."""
     return (maps * weights).sum((2, 3)) / (weights.sum((2, 3)) + 1e-3)
 
 
 def _targets(flow: np.ndarray, side: int) -> np.ndarray:
     """(n, 2, side², 2) landing places, from (n, 2, 2, 16, 16) displacements."""
-    stretched = _linear(side) @ flow @ _linear(side).T
+    stretched = _interpolation(side) @ flow @ _interpolation(side).T
     return cells(side) + stretched.reshape(len(flow), 2, 2, -1).swapaxes(2, 3)
 
 
-def _other(images: np.ndarray, flow: np.ndarray) -> np.ndarray:
+def _warped_other(images: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """The other image of each pair, in this one's frame. Channels, if any, come last."""
     side = images.shape[2]
-    return sample(images[:, ::-1].reshape(len(images), 2, side, side, -1), _targets(flow, side)).reshape(images.shape)
+    others = images[:, ::-1].reshape(len(images), 2, side, side, -1)
+    return sample(others, _targets(flow, side)).reshape(images.shape)
 
 
-def _standard(images: np.ndarray) -> np.ndarray:
+def _standardised(images: np.ndarray) -> np.ndarray:
     return (images - images.mean((2, 3), keepdims=True)) / (images.std((2, 3), keepdims=True) + 0.01)
 
 
 def _refine(luma: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """Robust Lucas-Kanade steps on local contrast, which mend what lies between the matches."""
-    x = _standard(blur(luma, 0.024, 32))
-    x = x - blur(x, 0.08)
-    x = x / np.sqrt(blur(x * x, 0.08) + 0.02)
+    small = _standardised(blur(luma, 0.024, 32))
+    high_pass = small - blur(small, 0.08)
+    own = high_pass / np.sqrt(blur(high_pass**2, 0.08) + 0.02)
     for _ in range(REFINEMENTS):
-        y = _other(x, flow)
-        (gy, gx), error = np.gradient((x + y) / 2, axis=(2, 3)), x - y
+        other = _warped_other(own, flow)
+        gy, gx = np.gradient((own + other) / 2, axis=(2, 3))
+        error = own - other
+        # Each cell's 2×2 normal equations, with large errors weighed down, damped, and solved by Cramer's rule.
         products = np.stack([gx * gx, gx * gy, gy * gy, gx * error, gy * error]) / (1 + error * error)
         xx, xy, yy, xe, ye = blur(products, 0.1, GRID)
         xx, yy = xx + 0.03, yy + 0.03
         step = np.stack([yy * xe - xy * ye, xx * ye - xy * xe], 2) / (xx * yy - xy * xy)[:, :, None]
-        flow = flow + step * (2 / x.shape[-1])
+        flow = flow + step * (2 / own.shape[-1])
     return flow
 
 
@@ -95,9 +100,10 @@ class Overlay:
     @classmethod
     def of(cls, pairs: Pairs) -> "Overlay":
         alignment, rgb = Alignment.of(pairs), pairs.image("thumbnail") * np.float32(1 / 255)
-        at, support = alignment.field(GRID)
-        flow = (at - cells(GRID)).swapaxes(2, 3).reshape(len(pairs), 2, 2, GRID, GRID)
-        luma, support = rgb @ LUMA, (support / (support + 0.5)).reshape(-1, 2, GRID, GRID)
+        targets, nearby = alignment.field(GRID)
+        flow = (targets - cells(GRID)).swapaxes(2, 3).reshape(len(pairs), 2, 2, GRID, GRID)
+        support = (nearby / (nearby + 0.5)).reshape(-1, 2, GRID, GRID)
+        luma = rgb @ LUMA
         return cls(pairs, alignment, rgb, luma, flow, _refine(luma, flow), support)
 
     @cached_property
@@ -113,25 +119,28 @@ class Overlay:
 
     def structure(self) -> np.ndarray:
         """SSIM's contrast and structure terms, where the matches alone put the other image."""
-        x = _standard(self.luma)
-        y, side = _other(x, self.matched), THUMBNAIL // 2
-        mx, my, power, product = blur(np.stack([x, y, x * x + y * y, x * y]), 0.022, side)
-        return blur(2 * (product - mx * my) / (power - mx * mx - my * my + 0.02), 0.02, GRID)
+        x = _standardised(self.luma)
+        y = _warped_other(x, self.matched)
+        mean_x, mean_y, power, product = blur(np.stack([x, y, x * x + y * y, x * y]), 0.022, THUMBNAIL // 2)
+        covariance = product - mean_x * mean_y
+        variances = power - mean_x**2 - mean_y**2
+        return blur(2 * covariance / (variances + 0.02), 0.02, GRID)
 
     def detail(self) -> np.ndarray:
         """The local correlation of fine detail, after refinement."""
-        x = _standard(blur(self.luma, 0.008, 48))
-        both = np.stack([x, _other(x, self.refined)])
+        x = _standardised(blur(self.luma, 0.008, 48))
+        both = np.stack([x, _warped_other(x, self.refined)])
         x, y = both - blur(both, 0.025)
         xx, yy, xy = blur(np.stack([x * x, y * y, x * y]), 0.033, GRID)
         return xy / np.sqrt((xx + 0.002) * (yy + 0.002))
 
     def chroma(self) -> tuple[np.ndarray, np.ndarray]:
         """Maps of the squared difference in colour, and of the colour that there is. A camera's cast is removed."""
-        logs = np.log(blur(np.moveaxis(self.rgb, -1, 0), 0.014, 32) + 0.1)
-        x = np.stack([logs[0] - logs[1], logs[2] - logs[1]], -1)
-        both = np.moveaxis(np.stack([x, _other(x, self.refined)]), -1, 1)
+        red, green, blue = np.log(blur(np.moveaxis(self.rgb, -1, 0), 0.014, 32) + 0.1)
+        own = np.stack([red - green, blue - green], -1)
+        both = np.moveaxis(np.stack([own, _warped_other(own, self.refined)]), -1, 1)  # (2, channels, n, 2, 32, 32)
         weights = self.weights.repeat(2, 2).repeat(2, 3) + 1e-6
-        x, y = both - (both * weights).sum((4, 5), keepdims=True) / weights.sum((2, 3), keepdims=True)
+        cast = (both * weights).sum((4, 5), keepdims=True) / weights.sum((2, 3), keepdims=True)
+        x, y = both - cast
         difference, amount = blur(np.stack([(x - y) ** 2, x * x + y * y]).sum(1), 0.02, GRID)
         return difference, amount

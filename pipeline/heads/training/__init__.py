@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import SameviewError, log
-from pipeline.execution.devices import cores, training_precision
+from pipeline.execution import devices
 from pipeline.heads.base import Job
 from pipeline.heads.training.checkpoint import State
 from pipeline.heads.training.read_ahead import ReadAhead
@@ -28,22 +28,13 @@ Batch = TypeVar("Batch")
 
 
 def tensors(arrays: Iterable[np.ndarray], device: str) -> list[Tensor]:
-    return [torch.tensor(array, device=device) for array in arrays]
+    """A blocking copy would wait for a GPU to finish the step before."""
+    return [torch.tensor(array).to(device, non_blocking=True) for array in arrays]
 
 
-@contextmanager
-def enough_memory(device: str) -> Iterator[None]:
+def enough_memory(device: str) -> AbstractContextManager[None]:
     """Turns running out of memory into a message. `train` does so itself; put this around `net.to(device)`."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # On a CPU, torch raises a plain RuntimeError.
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
-            raise
-        elsewhere = "" if device == "cpu" else ", or give --device cpu"
-        raise SameviewError(
-            f"The head ran out of memory on {device}. Free some, or make it smaller with --option{elsewhere}."
-        ) from None
+    return devices.enough_memory(device, "training this head", "Free some, or make the head smaller with --option")
 
 
 def train(
@@ -65,7 +56,6 @@ def train(
     All that is learned must be in `net`. Every draw is seeded by its epoch or step, so resuming changes nothing.
     """
     device = str(next(net.parameters()).device)
-    torch.set_num_threads(min(torch.get_num_threads(), cores()))  # torch does not see a container's quota
     full_rates = [group["lr"] for group in optimizer.param_groups]
     state = State(net, optimizer, schedule)
 
@@ -81,7 +71,7 @@ def train(
         for group, full_rate in zip(optimizer.param_groups, full_rates):
             group["lr"] = full_rate * schedule.factor(state.step)
         net.train()
-        with training_precision(device):
+        with devices.training_precision(device):
             value = loss(*tensors(arrays, device))
         value.backward()
         optimizer.step()
