@@ -13,14 +13,14 @@ from pipeline.datasets.synthetic import draw_sample
 from pipeline.networks.presets import PRESETS
 from pipeline.stages.train import open_pairs
 from pipeline.storage.usage import size_of
-from tests.helpers import imports_of, ok, picture, refused
+from tests.helpers import imports_of, ok, picture, refused, run
 
 EDITED = "camera1/sedan_0000.jpg"
 
 
 def pair_paths(cache):
-    run = Cache(cache).run()
-    return [frozenset(run.dataset.records[image].path for image in pair) for pair in run.pairs["images"]]
+    current = Cache(cache).run()
+    return [frozenset(current.dataset.records[image].path for image in pair) for pair in current.pairs["images"]]
 
 
 @pytest.mark.parametrize(("preset", "folder"), [("paper", "weights"), ("aliked", "real_weights")])
@@ -157,3 +157,12 @@ def test_a_preset_added_at_run_time(cache, sample, monkeypatch):
     assert "not one of paper, aliked, dense" in refused("extract", sample, "--preset", "mine")
     monkeypatch.setitem(PRESETS, "mine", PRESETS["dense"])
     assert "Preset mine" in ok("extract", sample, "--preset", "Mine").err
+
+
+def test_levels_reach_extract_and_pairs(cache, sample):
+    for path in sample.glob("camera*/*.jpg"):
+        (track := Path("tree", path.parent.name, path.stem)).mkdir(parents=True)
+        shutil.copy(path, track)
+    for command in ("pairs", "extract"):
+        assert "60 vehicles, 2 cameras" in ok(command, "tree", "--levels", "camera, vehicle").err
+        assert "120 vehicles" in run(command, "tree", "--levels", "group,vehicle").err
