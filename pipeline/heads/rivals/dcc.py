@@ -1,0 +1,78 @@
+"""Deep Co-attention based Comparators (Wu et al., 2020), as we read the paper's abstract. See docs/rivals.md."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pipeline.errors import SameviewError
+from pipeline.heads.base import Job, Pairs
+from pipeline.heads.rivals.base import Rival
+from pipeline.heads.rivals.comparator import Comparator
+from pipeline.heads.training import Schedule, cosine_decay, enough_memory, train
+from pipeline.networks.loading import learned_arrays
+from pipeline.networks.rivals import MapEncoder
+
+EPOCHS = 80
+WEIGHT_DECAY = 5e-4
+BACKBONE_RATE = 0.1  # times that of the new layers
+
+
+class DCC(Rival):
+    remark = "is our reading of its paper's abstract: neither the full text nor its authors' code was at hand"
+
+    @dataclass(frozen=True)
+    class Options:
+        backbone: str = "timm/resnet50.tv_in1k"
+        size: int = 256
+        batch: int = 32  # pairs
+        glimpses: int = 4  # at each image
+        rate: float = 1e-3
+
+    def fit(self, pairs: Pairs, val: Pairs, job: Job) -> None:
+        options = self.options
+        if not (options.batch and options.glimpses):
+            raise SameviewError("The options batch and glimpses cannot be 0. Give 1 or more.")
+        backbone, pixels = self.start(job)
+        encoder, comparator = MapEncoder(backbone), Comparator(options.glimpses)
+        with enough_memory(self.device):
+            net = nn.ModuleList([encoder, comparator]).to(self.device)
+        steps = -(-len(pairs) // options.batch)
+
+        def load(batch: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+            either_order = rng.permuted(pairs.images[batch], axis=1)
+            return [pixels(either_order.T.ravel(), rng), pairs.same[batch].astype("f4")]
+
+        def loss(rgb: Tensor, same: Tensor) -> Tensor:
+            _, maps = encoder(rgb)
+            return F.binary_cross_entropy_with_logits(comparator(*maps.chunk(2)), same)
+
+        groups = [
+            {"params": [*encoder.narrow.parameters(), *comparator.parameters()]},
+            {"params": [*backbone.parameters()], "lr": BACKBONE_RATE * options.rate},
+        ]
+        train(
+            net,
+            torch.optim.AdamW(groups, options.rate, weight_decay=WEIGHT_DECAY, fused=True),
+            Schedule(job.epochs or EPOCHS, steps, cosine_decay()),
+            job,
+            batches=lambda rng: np.array_split(rng.permutation(len(pairs)), steps),
+            load=load,
+            loss=loss,
+        )
+        self.arrays = learned_arrays(comparator, {})
+        self.keep("dcc", encoder, backbone, job)
+
+    @cached_property
+    def _comparator(self) -> Comparator:
+        comparator = Comparator(self.options.glimpses)
+        comparator.load_state_dict({key: torch.tensor(array) for key, array in self.arrays.items()})
+        return comparator.to(self.device).eval()
+
+    @torch.no_grad()
+    def score(self, pairs: Pairs) -> np.ndarray:
+        map0, map1 = torch.tensor(pairs.image("map"), device=self.device).float().unbind(1)
+        return ((self._comparator(map0, map1) + self._comparator(map1, map0)) / 2).cpu().numpy()
