@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from pipeline.networks.rivals import MAP_WIDTH
 
 KERNELS = 2  # along each side of a glimpse
+JOINED = 128  # values at each place, after co-attention
 STATE = 400
 DROPOUT = 0.3
 
@@ -26,17 +27,19 @@ class Comparator(nn.Module):
         super().__init__()
         self.glimpses = glimpses  # at each image
         self.affinity = nn.Parameter(torch.eye(MAP_WIDTH))  # W: at first, like places attend to each other
+        self.join = nn.Sequential(nn.Linear(3 * MAP_WIDTH, JOINED), nn.LayerNorm(JOINED), nn.ReLU())
         self.dropout = nn.Dropout(DROPOUT)
-        self.lstm = nn.LSTMCell(KERNELS**2 * 3 * MAP_WIDTH, STATE)
+        self.lstm = nn.LSTMCell(KERNELS**2 * JOINED, STATE)
         self.gaze, self.decide = nn.Linear(STATE, 3), nn.Linear(STATE, 1)
 
     def _co_attend(self, map0: Tensor, map1: Tensor) -> list[Tensor]:
-        """Each place's features, its summary of the other image, and their product: (B, H, W, 3 * MAP_WIDTH) twice."""
+        """Joins each place's features, its summary of the other image, and their product: (B, H, W, JOINED) twice."""
         places0, places1 = map0.flatten(1, 2), map1.flatten(1, 2)
         affinity = places1 @ self.affinity @ places0.mT / MAP_WIDTH**0.5  # (B, places of 1, places of 0)
         summary0 = (affinity.softmax(1).mT @ places1).view_as(map0)
         summary1 = (affinity.softmax(2) @ places0).view_as(map1)
-        return [torch.cat([own, other, own * other], -1) for own, other in ((map0, summary0), (map1, summary1))]
+        sides = (map0, summary0), (map1, summary1)
+        return [self.join(torch.cat([own, other, own * other], -1)) for own, other in sides]
 
     def _glimpse(self, joined: Tensor, state: Tensor) -> Tensor:
         y, x, zoom = self.gaze(state).float().tanh().unbind(1)

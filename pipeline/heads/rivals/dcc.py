@@ -13,12 +13,27 @@ from pipeline.heads.base import Job, Pairs
 from pipeline.heads.rivals.base import Rival
 from pipeline.heads.rivals.comparator import Comparator
 from pipeline.heads.training import Schedule, cosine_decay, enough_memory, train
+from pipeline.networks.entry import Arrays
 from pipeline.networks.loading import learned_arrays
 from pipeline.networks.rivals import MapEncoder
 
 EPOCHS = 80
 WEIGHT_DECAY = 5e-4
 BACKBONE_RATE = 0.1  # times that of the new layers
+
+
+def fresh_negatives(images: np.ndarray, labels: Arrays, rng: np.random.Generator) -> np.ndarray:
+    """(2, m) places in a batch's `images`, which are every pair's first image and then every pair's second.
+
+    Each first image meets another vehicle from its second's camera and view, if the batch has one. A small pool's own
+    negatives are soon learned by heart, and these cost the backbone nothing.
+    """
+    vehicle, camera, view = (labels[name][images] for name in ("vehicle", "camera", "view"))
+    first, second = np.arange(len(images)).reshape(2, -1, 1)
+    other_vehicle = (vehicle[first] != vehicle) & (vehicle[first] >= 0) & (vehicle >= 0)
+    allowed = other_vehicle & (camera[second] == camera) & (view[second] == view)
+    chosen = (rng.random(allowed.shape) * allowed).argmax(1)
+    return np.stack([first[:, 0], chosen])[:, allowed.any(1)]
 
 
 class DCC(Rival):
@@ -43,12 +58,17 @@ class DCC(Rival):
         steps = -(-len(pairs) // options.batch)
 
         def load(batch: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-            either_order = rng.permuted(pairs.images[batch], axis=1)
-            return [pixels(either_order.T.ravel(), rng), pairs.same[batch].astype("f4")]
+            images = rng.permuted(pairs.images[batch], axis=1).T.ravel()  # each pair in either order
+            negatives = fresh_negatives(images, pairs.labels, rng)
+            places = np.hstack([np.arange(len(images)).reshape(2, -1), negatives])
+            same = np.pad(pairs.same[batch], (0, negatives.shape[1]))
+            return [pixels(images, rng), places, same.astype("f4")]
 
-        def loss(rgb: Tensor, same: Tensor) -> Tensor:
+        def loss(rgb: Tensor, places: Tensor, same: Tensor) -> Tensor:
             _, maps = encoder(rgb)
-            return F.binary_cross_entropy_with_logits(comparator(*maps.chunk(2)), same)
+            return F.binary_cross_entropy_with_logits(
+                comparator(*(maps.index_select(0, side) for side in places)), same
+            )
 
         groups = [
             {"params": [*encoder.narrow.parameters(), *comparator.parameters()]},
