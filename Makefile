@@ -2,11 +2,16 @@
 # ARGS passes further options, as in: make match ARGS="--folds 5"
 PYTHON ?= python3
 HEAD ?= fusion
-# What pip installs as torch. Without an NVIDIA driver, a release that is tested here on a CPU.
-TORCH ?= $(if $(shell command -v nvidia-smi),torch,torch==2.13.0)
+TORCH ?= torch==2.13.0
+NVIDIA ?= $(shell command -v nvidia-smi)
 
 BIN := .venv/bin
 RUN := $(BIN)/python cli.py
+PIP := $(BIN)/python -m pip
+# PyPI's torch for Linux brings 3 GB of CUDA, and the one on PyTorch's own index does not. That index is not tried
+# where there is a card, in CI, or where pip has been given an index, which may be the only one that is allowed.
+WANTS_CPU_TORCH = test -z '$(NVIDIA)' && test '$(CI)' != true && ! $(PIP) config list | grep -Eq 'index-url|no-index'
+CPU_TORCH = $(PIP) install --no-deps --retries 1 --timeout 10 --index-url https://download.pytorch.org/whl/cpu $(TORCH)
 quoted = '$(subst ','\'',$(patsubst ~/%,$(HOME)/%,$(1)))'
 option = $(if $(2),--$(1) $(call quoted,$(2)))
 IN_CACHE := $(call option,cache,$(CACHE))
@@ -24,8 +29,8 @@ install: .venv/installed ## Create .venv, with all that the other targets need
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip show --quiet torch 2>/dev/null || $(BIN)/python -m pip install --quiet $(TORCH)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@$(PIP) show --quiet torch 2>/dev/null || { $(WANTS_CPU_TORCH) && $(CPU_TORCH); } || $(PIP) install $(TORCH)
+	$(PIP) install --quiet --editable '.[dev]'
 	@touch $@
 
 demo: install ## Run all four stages on a synthetic sample

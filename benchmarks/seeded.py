@@ -12,7 +12,7 @@ from pipeline.networks.matchers import stock_lightglue
 from pipeline.networks.resnet import ResNet50
 
 
-def _lively(module: nn.Module) -> nn.Module:
+def lively(module: nn.Module) -> nn.Module:
     """Keeps activations from fading layer by layer, which would leave every score in a tie."""
     torch.manual_seed(0)
     for layer in module.modules():
@@ -31,7 +31,7 @@ def paper_model() -> LightGlueForKeypointMatching:
     config = LightGlueConfig(keypoint_detector_config=detector, depth_confidence=-1.0, width_confidence=-1.0)
     config.filter_threshold = 0.0
     model = LightGlueForKeypointMatching(config)
-    _lively(model)
+    lively(model)
     for layer in model.transformer_layers:  # LightGlue has one matrix for both
         q, k = (layer.get_submodule(f"cross_attention.{name}_proj") for name in "qk")
         k.load_state_dict(q.state_dict())
@@ -41,7 +41,7 @@ def paper_model() -> LightGlueForKeypointMatching:
 def save_weights(folder: Path) -> None:
     """Fills in the files that the folder lacks: the paper's networks in the hub's layout, and ALIKED's."""
     folder.mkdir(parents=True, exist_ok=True)
-    paper, resnet = paper_model(), _lively(ResNet50())
+    paper, resnet = paper_model(), lively(ResNet50())
     for name, parameter in resnet.named_parameters():
         if name.endswith("bn3.weight"):  # or the residual sums would outgrow float16
             nn.init.constant_(parameter, 0.2)
@@ -50,7 +50,7 @@ def save_weights(folder: Path) -> None:
         "superpoint_lightglue.safetensors": paper,
         "resnet50.safetensors": resnet,
         "aliked-n16.pth": ALIKED("aliked-n16"),
-        "aliked_lightglue.pth": _lively(stock_lightglue(128)),
+        "aliked_lightglue.pth": lively(stock_lightglue(128)),
     }
     for name, module in modules.items():
         if not any(folder.glob(f"{Path(name).stem}.*")):

@@ -6,13 +6,22 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from benchmarks.kills import contents
+from pipeline.cache.folder import Cache
 from pipeline.execution import runner
-from tests.helpers import ok, refused
+from pipeline.inference import image_set
+from pipeline.networks.presets import Networks
+from pipeline.networks.table import NETWORKS
+from pipeline.networks.weights import network
+from tests.helpers import ok, picture, refused
+from tests.toys import Function, colours
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -66,6 +75,24 @@ def test_a_cluster_equals_one_machine_when_a_worker_dies(dies_in, cluster, sampl
     assert killed.result() < 25  # of 30 shards, so it died in mid-run
     assert contents(Path("cache")) == contents(matched)
     ok("check")
+
+
+def test_a_learned_network_reaches_the_workers_with_its_arrays(monkeypatch):
+    from distributed import LocalCluster
+
+    def build(options):
+        module = Function(lambda rgb: (0 * rgb.float().mean((1, 2)) + module.offset,))
+        module.offset = torch.nn.Parameter(torch.zeros(3))
+        return module
+
+    monkeypatch.setitem(NETWORKS, "colours", replace(colours(), build=build, learned=True))
+    learned = Networks.only(network("colours", None, arrays={"offset": np.array([1, 2, 3], "f4")}))
+    # Its worker is a thread, which sees this table, but gets its tasks over TCP as any other does.
+    settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **settings) as local:
+        resources = runner.Resources(scheduler=local.scheduler_address)
+        images = image_set.through_cache(learned, [picture("a.png")], Cache(Path("cache")), resources)
+    assert images.features("colour", np.array(0)).tolist() == [1, 2, 3]
 
 
 def test_no_scheduler_at_the_address(cache, monkeypatch):

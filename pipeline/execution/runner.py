@@ -146,7 +146,7 @@ def _on_cluster(resources: Resources, work: Work[T], done: Callable[[T], object]
         try:
             on_gpu = ["cpu"] not in client.run(devices, resources.device).values()
             # A task of their own, so that learned arrays travel once to each worker, and not with every shard.
-            networks = client.submit(partial(list, work.networks), pure=False)
+            networks: distributed.Future = client.submit(partial(list, work.networks), pure=False)
             sizes = {}
             for share in work.shares(sum(client.nthreads().values()), on_gpu):
                 task = partial(_on_worker, work.function, (*work.arguments(share), engine))

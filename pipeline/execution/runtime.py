@@ -89,6 +89,6 @@ def engines(weights: Path | None, device: str, network: Network, items: int) -> 
         return [Engine(weights, name) for name in found] * max(2, min(cores() // len(found), MOST_LANES))
     fit = MOST_LANES if network.reads else max(1, 2**21 // network.side**2)
     lanes = min(cores(), fit, MOST_LANES)
-    if 2 * items <= lanes:
+    if 2 * max(items, 2) <= lanes:  # one item runs as two do, so that a pair and its images share their copies
         lanes = 2
     return [Engine(weights, "cpu", cores() - lanes + 1)] * lanes

@@ -89,7 +89,8 @@ def _computed(
 ) -> tuple[ImageSet, dict[int, Unreadable]]:
     """The set, and the fault of each source that is left out of it."""
     keys: list[str | None] = [None] * len(sources)
-    faults, distinct = {}, {}
+    distinct: dict[str, File | ImageLike] = {}
+    faults = {}
     for place, source in enumerate(sources):
         try:
             key, identified = _identified(source)

@@ -14,7 +14,7 @@ TEMPERATURE = 0.1
 
 
 def _peaks(scores: Tensor) -> Tensor:
-    """Pixels of (B, 1, S, S) above every other within RADIUS. A flat region has none."""
+    """Pixels of (B, 1, S, S) above every other within RADIUS, as kornia suppresses. A flat region has none."""
     side, width = int(scores.shape[-1]), 2 * RADIUS + 1
     padded = F.pad(scores, (RADIUS,) * 4)
     rows, columns = F.max_pool2d(padded, (RADIUS, width), 1), F.max_pool2d(padded, (width, RADIUS), 1)

@@ -58,6 +58,7 @@ class Source:
     renames: Sequence[tuple[str, str]] = ()  # (pattern, replacement), in order
     unused: str = ""  # a pattern for the renamed tensors that the module does not load
     convert: Callable[[dict[str, Any]], dict[str, Any]] = dict  # for what renaming cannot do
+    revision: str = "main"  # a commit, where one is known, so that every machine gets the same weights
     notice: str = ""  # told when a file is first used
 
     @property

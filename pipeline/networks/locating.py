@@ -28,7 +28,7 @@ def _source(name: str) -> Source:
 
 
 def downloads(name: str) -> list[Path]:
-    """Each revision that the hub's client has fetched, `main` first.
+    """Each revision that the hub's client has fetched: first the one that the table names, then `main`.
 
     This reads its documented folders, since importing the client takes longer than all the rest of a start.
     """
@@ -37,10 +37,9 @@ def downloads(name: str) -> list[Path]:
     root = setting("HF_HUB_CACHE") or setting("HUGGINGFACE_HUB_CACHE") or f"{hub_home}/hub"
     repository = Path(os.path.expandvars(root)).expanduser() / f"models--{source.repository.replace('/', '--')}"
     main = repository / "refs" / "main"
-    if not main.is_file():
-        return []
-    revisions = dict.fromkeys([repository / "snapshots" / main.read_text().strip(), *repository.glob("snapshots/*")])
-    return [revision / source.file for revision in revisions if (revision / source.file).is_file()]
+    preferred = [source.revision, *([main.read_text().strip()] if main.is_file() else [])]
+    revisions = dict.fromkeys([*preferred, *sorted(path.name for path in repository.glob("snapshots/*"))])
+    return [path for revision in revisions if (path := repository / "snapshots" / revision / source.file).is_file()]
 
 
 def unknown_files(folder: Path | None) -> list[str]:
@@ -69,12 +68,12 @@ def _cause(error: BaseException) -> str:
     return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
 
 
-def _download(name: str, folder: Path | None) -> Path:
+def download(name: str, folder: Path | None) -> Path:
     import huggingface_hub
 
     source = _source(name)
     try:
-        return Path(huggingface_hub.hf_hub_download(source.repository, source.file))
+        return Path(huggingface_hub.hf_hub_download(source.repository, source.file, revision=source.revision))
     except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
         file = source.stem + (".pth" if source.elsewhere else ".safetensors")
         dense = "" if name == PRESETS["dense"].backbone else " The dense preset (--preset dense) needs only ResNet-50."
@@ -89,4 +88,4 @@ def _download(name: str, folder: Path | None) -> Path:
 
 def locate(name: str, folder: Path | None) -> Path:
     own = _in_folder(_source(name), folder) if folder else None
-    return own or next(iter(downloads(name)), None) or _download(name, folder)
+    return own or next(iter(downloads(name)), None) or download(name, folder)

@@ -103,8 +103,8 @@ class Networks:
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Networks":
-        parts = {name: fields[name] and Network(**fields[name]) for name in ("backbone", "detector", "matcher")}
-        return cls(fields["preset"], **parts)
+        detector, matcher = (fields[role] and Network(**fields[role]) for role in ("detector", "matcher"))
+        return cls(fields["preset"], Network(**fields["backbone"]), detector, matcher)
 
     @classmethod
     def only(cls, *extractors: Network) -> "Networks":

@@ -1,4 +1,4 @@
-"""SuperPoint (DeTone et al., 2018), with the settings that LightGlue was trained on."""
+"""SuperPoint (DeTone et al., 2018), with LightGlue's inference defaults. That was trained at threshold 0, radius 3."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn

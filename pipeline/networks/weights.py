@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from pipeline.errors import SameviewError, listing, log
 from pipeline.networks.entry import Arrays, Module, Options
 from pipeline.networks.locating import WeightsUnavailable as WeightsUnavailable
-from pipeline.networks.locating import downloads, locate, unknown_files, user_caches
+from pipeline.networks.locating import download, downloads, locate, unknown_files, user_caches
 from pipeline.networks.presets import PRESETS, Network, Networks, detector_options, matcher_options
 from pipeline.networks.table import NETWORKS
 from pipeline.storage.files import checksum, fingerprint, write_bytes
@@ -83,6 +84,13 @@ def network(name: str, folder: Path | None, options: Options | None = None, arra
     return Network(name, identify(name, folder), options, arrays=arrays)
 
 
+def _revisions(name: str) -> Iterator[Path]:
+    """The hub's files that are here already, and only then the one that it would serve now."""
+    yield from downloads(name)
+    with suppress(WeightsUnavailable):
+        yield download(name, None)
+
+
 def _file_of(network: Network, folder: Path | None) -> Path | None:
     """The file with the very weights that a cache's entries, or a model's inputs, were made with."""
     name, source = network.name, network.entry.source
@@ -93,8 +101,8 @@ def _file_of(network: Network, folder: Path | None) -> Path | None:
         )
     if not source:
         return None
-    path, fetched = locate(name, folder), downloads(name)
-    for candidate in fetched if path in fetched else [path]:
+    path = locate(name, folder)
+    for candidate in _revisions(name) if path in downloads(name) else [path]:
         if _fingerprint(name, candidate) == network.weights:
             return candidate
     raise SameviewError(
