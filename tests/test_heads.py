@@ -15,6 +15,7 @@ from pipeline.datasets.synthetic import draw_sample
 from pipeline.errors import SameviewError
 from pipeline.heads import HEADS, make_head, training
 from pipeline.heads.base import Job, Pairs
+from pipeline.heads.boost_ksvd import thresholded_codes
 from pipeline.heads.calibration import Calibration, sigmoid
 from pipeline.heads.dictionaries import codes
 from pipeline.heads.fusion.alignment import sample as bilinear
@@ -173,6 +174,18 @@ def test_the_sigmoid_and_bilinear_sampling_are_scipys():
     image, at = rng.random((8, 8)), rng.uniform(-1.2, 1.2, (50, 2))
     expected = map_coordinates(image, (at.T[::-1] + 1) * 4 - 0.5, order=1, mode="nearest")
     assert bilinear(image[..., None], at)[:, 0] == pytest.approx(expected, abs=2e-3)
+
+
+def test_the_papers_row_codes_by_eq_10_unless_its_model_learned_from_the_lasso(splits):
+    faster = make_head("boost-ksvd-joined", {"input": "image", "size": 4})
+    faster.fit(*splits[:2], Job())
+    paper = make_head("boost-ksvd-paper", {"size": 4})
+    paper.arrays = dict(faster.arrays)  # what that row's model files held in the first release
+    np.testing.assert_equal(paper.score(splits[2]), faster.score(splits[2]))
+    paper.fit(*splits[:2], Job())
+    atoms = paper.arrays["atoms"][0]
+    assert paper.encode(atoms, atoms) == pytest.approx(thresholded_codes(atoms, atoms, 0.01), abs=1e-7)
+    assert paper.encode(atoms, atoms) != pytest.approx(faster.encode(atoms, atoms), abs=1e-7)
 
 
 def test_the_svm_sees_a_bounded_sample_of_the_pool(splits, monkeypatch):

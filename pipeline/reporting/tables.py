@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -90,7 +91,7 @@ def rows(evaluation: Evaluation) -> list[Row]:
 
 def _one_line(text: str) -> str:
     """A line break or another control character in a name would break a table's row."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 
 def notes(table: Sequence[Row]) -> list[str]:

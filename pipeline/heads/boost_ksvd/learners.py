@@ -22,7 +22,7 @@ def _normalised(atom: np.ndarray) -> np.ndarray:
     return atom / max(np.sqrt(atom @ atom), 1e-30)  # for one row, several times as fast as `unit`
 
 
-def _updated_atom(atoms: np.ndarray, j: int, pull: np.ndarray, usage: np.ndarray) -> np.ndarray:
+def _updated_atom(atoms: np.ndarray, j: np.intp, pull: np.ndarray, usage: np.ndarray) -> np.ndarray:
     """Eq. 10, normalised: the mean of what the other atoms leave of each sample, weighted by its code for atom j.
 
     With β that atom's (n,) codes, `pull` is β @ samples, and `usage` is β @ codes.
