@@ -20,6 +20,7 @@ LIMIT = 25.0  # of log-odds, so that a sum of odds less one of its terms keeps s
 STANDING_OUT, LINEUP = 0.05, 200  # the most chance that a lineup of rivals reaches a typical true pair's score
 MODEL_LINKS = 4  # with this many links, the site's calibration and the model's count equally
 CHANCE_GAIN = 8.0  # in log-likelihood, more than fitting true pairs gains where there are none
+MISFIT_GAIN = 0.25  # the same for each link in a large study, where any flaw in the rivals' law adds up
 
 # From each pair's probability so far, the log-odds that something other than its score adds.
 Evidence = Callable[[np.ndarray], np.ndarray]
@@ -139,7 +140,8 @@ def _by_site(pairs: ScoredPairs, baseline: np.ndarray, evidence: Evidence) -> As
     site = true.log_density(excesses, rising=True) - rivals.log_density(excesses)
     trust = found.sum() / (found.sum() + MODEL_LINKS)
     log_odds = prior + trust * site + (1 - trust) * model.log_odds
-    return Assignment(log_odds, true.visible, float(expit(gain + model_gain - CHANCE_GAIN)), on_site=True)
+    shared = expit(gain + model_gain - max(CHANCE_GAIN, MISFIT_GAIN * found.sum()))
+    return Assignment(log_odds, true.visible, float(shared), on_site=True)
 
 
 def assign(pairs: ScoredPairs, evidence: Callable[[ScoredPairs], Evidence] = lambda _: np.zeros_like) -> Assignment:

@@ -18,8 +18,8 @@ TAIL_SHAPE, TAIL_SHAPE_DEVIATION = 0.3, 0.1  # 0 would be exponential; look-alik
 WIDENING_DEVIATION = 0.5
 SPREAD, SPREAD_PAIRS = 0.35, 6  # true pairs' scatter as a share of their mean excess, and the pairs that this is worth
 SLOPE_PAIRS = 20
-FREEDOM = 4  # of the Student t
-LOG_T_PEAK = np.log(3 / 8)  # its density at 0
+FREEDOM = 6  # of the Student t
+LOG_T_PEAK = np.log(15 / 16 / np.sqrt(6))  # its density at 0
 
 
 def ranks(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
