@@ -38,8 +38,8 @@ class Settings:
 # Each takes about 30 minutes of one core on the open set, whose vehicles have two images each.
 RIVALS = {
     "bot-full": Settings({"size": 128, "instances": 2}, epochs=80),
-    "transreid": Settings({"size": 128, "instances": 2}, epochs=25),
-    "dcc": Settings({"size": 128, "batch": 16}, epochs=36),
+    "transreid": Settings({"size": 128, "instances": 2}, epochs=35),
+    "dcc": Settings({"size": 128, "batch": 16}, epochs=38),
 }
 
 
