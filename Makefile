@@ -52,7 +52,7 @@ match: install ## Draw pairs and match them
 	@$(RUN) match $(WITH_WEIGHTS) $(ARGS)
 
 train: install ## Train HEAD from the cache
-	@$(RUN) train $(call option,head,$(HEAD)) $(IN_CACHE) $(ARGS)
+	@$(RUN) train $(call option,head,$(HEAD)) $(WITH_WEIGHTS) $(ARGS)
 
 report: install ## Print the accuracy table
 	@$(RUN) report $(IN_CACHE) $(ARGS)

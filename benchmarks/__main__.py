@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-PARTS = ("stages", "commands", "dictionary", "scale", "kills", "accuracy")
+PARTS = ("stages", "commands", "dictionary", "scale", "kills", "accuracy", "crops", "table1")
 
 
 def main() -> None:

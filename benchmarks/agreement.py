@@ -1,8 +1,9 @@
 """How closely our outputs agree with the stock way's."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from pipeline.heads.vectors import dot, squared_distances, unit
+from pipeline.heads.vectors import dot, unit
 from pipeline.networks.features import Arrays, Features
 
 NEAR = 0.05  # pixels, in the detector's square
@@ -23,8 +24,8 @@ def _cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def of_images(ours: Arrays, stock: Arrays) -> tuple[float, np.ndarray]:
     """The share of the stock way's keypoints that we have, and the cosines of descriptors and pooled features."""
-    distances = squared_distances(stock["keypoints"].astype(float), ours["keypoints"].astype(float))
-    shared = distances.min(1) < NEAR**2
+    distances = cdist(stock["keypoints"], ours["keypoints"])
+    shared = distances.min(1) < NEAR
     cosines = _cosines(stock["descriptors"][shared], ours["descriptors"][distances.argmin(1)[shared]])
     return float(shared.mean()), np.r_[cosines, _cosines(ours["pooled"], stock["pooled"])]
 

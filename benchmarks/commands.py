@@ -15,7 +15,7 @@ from benchmarks.timing import machine, show, timed
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.heads import HEADS
+from pipeline.heads import FROM_IMAGES, HEADS
 from pipeline.storage.usage import size_text
 
 ROOT = Path(__file__).parent.parent
@@ -58,7 +58,7 @@ def _rows(data: Path, folder: Path, weights: Path | None, turns: int) -> Iterato
     yield "extract again", quick("extract", data)
     yield "match again", quick("match")
     yield "make match again", quick("make", "match", "ARGS=")
-    for head in HEADS:
+    for head in (head for head in HEADS if head not in FROM_IMAGES):
         yield f"train {head}", _command("train", "--head", head, "--out", f"{model}-{head}")
     for words in (["--help"], ["status"], ["report"], ["report", "--format", "html"]):
         yield " ".join(words), quick(*words)

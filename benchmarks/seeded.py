@@ -10,6 +10,7 @@ from transformers import LightGlueConfig, LightGlueForKeypointMatching, SuperPoi
 
 from pipeline.networks.matchers import stock_lightglue
 from pipeline.networks.resnet import ResNet50
+from pipeline.networks.resnet18 import ResNet18
 
 
 def lively(module: nn.Module) -> nn.Module:
@@ -49,6 +50,7 @@ def save_weights(folder: Path) -> None:
         "superpoint_v1.safetensors": paper.keypoint_detector,
         "superpoint_lightglue.safetensors": paper,
         "resnet50.safetensors": resnet,
+        "resnet18.safetensors": lively(ResNet18()),
         "aliked-n16.pth": ALIKED("aliked-n16"),
         "aliked_lightglue.pth": lively(stock_lightglue(128)),
     }

@@ -1,6 +1,8 @@
 """verify, search and the Verifier."""
 
+import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from PIL import Image
 
 from pipeline import SameviewError, Verifier
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.execution import runtime
+from pipeline.execution import patch_matching, runtime
 from pipeline.inference import search
 from pipeline.reporting.tables import csv_text
 from tests.helpers import imports_of, ok, refused
@@ -133,3 +135,90 @@ def test_search_refusals(verifier, cameras):
         verifier.search(cameras[0] * 1000, cameras[1] * 1000)
     with pytest.raises(SameviewError, match="no images"):
         verifier.search(cameras[0][0], ".")
+
+
+def test_a_query_finds_the_same_in_any_company(verifier, cameras):
+    car = Image.open(cameras[0][0])
+    frames = [car.crop((k % 3, k // 3, *car.size)) for k in range(12)]
+    together = verifier.search(frames, cameras[1])
+    assert [match.image for match in together if match.rank == 1] == [str(cameras[1][0])] * 12
+    assert [match.image for match in together[:5]] == [match.image for match in verifier.search(frames[0], cameras[1])]
+
+
+def test_a_file_is_never_its_own_match(verifier, cameras):
+    both = cameras[0][:4] + cameras[1][:4]
+    first = {match.query: match.image for match in verifier.search(both, both, top=1)}
+    assert first == {str(a): str(b) for a, b in zip(both, both[4:] + both[:4])}
+    Path("link.jpg").symlink_to(both[0])
+    assert verifier.search("link.jpg", both[:1]) == []
+    assert verifier.search(shutil.copy(both[0], "copy.jpg"), both)[0].image == str(both[0])
+
+
+def test_copies_in_a_gallery_count_once(verifier, cameras):
+    copies = [shutil.copy(path, f"copy-{path.name}") for path in cameras[1]]
+    assert verifier.search(cameras[0][0], cameras[1] + copies) == verifier.search(cameras[0][0], cameras[1])
+
+
+def test_odd_images_in_memory(verifier, cameras, caplog):
+    import torch
+
+    crop = np.array(Image.open(cameras[0][0]))
+    found = verifier.search([crop[:0], crop], cameras[1], top=1)
+    assert [(match.query, match.image) for match in found] == [(1, str(cameras[1][0]))]
+    assert "query 0" in caplog.text
+    assert verifier.search(torch.tensor(crop), cameras[1], top=1)[0].image == found[0].image
+    for call in (verifier.search, verifier.verify):
+        with pytest.raises(SameviewError):
+            call(None, cameras[1][0])
+
+
+@pytest.mark.parametrize("one_to_one", [False, True])
+def test_answers_are_plain_python_values(model, cameras, one_to_one):
+    verifier = Verifier.load(model, false_accept_rate=0.5)
+    answers = verifier.search([Image.open(cameras[0][0])], cameras[1][:2], one_to_one=one_to_one)[:1]
+    answers += verifier.verify_pairs([(cameras[0][0], cameras[1][0])])
+    assert [json.loads(json.dumps(asdict(answer)))["same"] for answer in answers] == [True, True]
+
+
+def test_the_same_search_matches_nothing_again(model, cameras):
+    words = "search", cameras[0][0], cameras[1][0].parent, "--model", model, "--top", 12
+    assert "12 pairs: 0 cached" in ok(*words).err
+    assert "12 pairs: 12 cached" in ok(*words).err
+
+
+def test_search_names_what_can_match_nothing(model, cameras):
+    Image.new("RGB", (30, 30), "grey").save("blank.png")
+    assert "blank.png is featureless" in ok("search", "blank.png", cameras[1][0], "--model", model).err
+
+
+def test_answers_replace_only_their_own_kind(model, cameras):
+    gallery = shutil.copytree(cameras[1][0].parent, Path("gallery"))
+    image, search_words = gallery / cameras[1][0].name, ("search", cameras[0][0], gallery, "--model", model)
+    before = image.read_bytes()
+    assert "it stays" in refused(*search_words, "--out", image)
+    assert "it stays" in refused("verify", *cameras[0][:2], "--model", model, "--explain", image)
+    assert image.read_bytes() == before
+    assert "not written as .xlsx" in refused(*search_words, "--out", "x.xlsx")
+    for name in 2 * ["found.csv", "found.json", "found.html"]:
+        ok(*search_words, "--out", name)
+    assert json.loads(Path("found.json").read_text())["matches"][0]["image"] == str(image.absolute())
+    for name in 2 * ["why.png", "why.html"]:
+        verdicts = ok("verify", "--pairs", "found.csv", "--model", model, "--explain", name).rows
+    assert [row["same"] for row in verdicts[:1]] == ["1"]
+    assert Path("why.html").read_text().count("<img") == len(verdicts) == 5
+
+
+def test_names_stay_text_in_the_search_page(model, cameras):
+    shutil.copy(cameras[0][0], name := '<b id="x">.jpg')
+    ok("search", name, cameras[1][0], "--model", model, "--out", "page.html")
+    page = Path("page.html").read_text()
+    assert ("<b id" not in page, "&lt;b id" in page, "fusion.safetensors (fusion, version" in page) == (True,) * 3
+
+
+def test_the_shortlist_is_the_same_on_torch():
+    rng = np.random.default_rng(0)
+    a, b = ((rng.normal(size=(n, 7, 5)).astype("f4"), np.full((n, 7), 1 / 7, "f4")) for n in (3, 4))
+    patch_matching.on_torch(a, b, found := np.empty((3, 4), "f4"), "cpu")
+    cosines = a[0][2] @ b[0][1].T
+    assert found[2, 1] == pytest.approx((cosines.max(0).mean() + cosines.max(1).mean()) / 2, abs=1e-5)
+    assert found == pytest.approx(patch_matching.best_matches(np, *a, *b), abs=1e-5)

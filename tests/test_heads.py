@@ -13,7 +13,7 @@ from pipeline import Verifier
 from pipeline.cache.folder import Cache
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.errors import SameviewError
-from pipeline.heads import HEADS, make_head, training
+from pipeline.heads import FROM_IMAGES, HEADS, make_head, training
 from pipeline.heads.base import Job, Pairs
 from pipeline.heads.boost_ksvd import thresholded_codes
 from pipeline.heads.calibration import Calibration, sigmoid
@@ -29,7 +29,7 @@ from pipeline.storage.files import write_arrays
 from tests.helpers import imports_of, ok, refused
 
 ROWS = [
-    *((name, {}) for name in HEADS),
+    *((name, {}) for name in HEADS if name not in FROM_IMAGES),
     ("drnet", {"k": 8, "m": 1}),
     ("boost-ksvd", {"form": "aligned", "seeding": "exhaustive"}),
     ("boost-ksvd-paper", {"calibrate": True, "size": 6}),

@@ -24,7 +24,7 @@ class Stored:
 
     def pair_keys(self, pairs: np.ndarray) -> np.ndarray:
         """(n, 40) bytes: both images' keys, each with its points' checksum. A pair's indices hold only for those."""
-        checksums = self.rows[-1].crc("keypoints" if self.networks.detector else "grid")
+        checksums = self.rows[-1].crc(self.networks.points_column)
         checksum_bytes = checksums.astype("<u4")[:, None].view(np.uint8)
         halves = np.hstack([self.keys, checksum_bytes])
         return halves[pairs].reshape(len(pairs), -1)

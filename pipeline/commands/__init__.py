@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from pipeline.commands import cache, crops, inference, stages
+from pipeline.commands import cache, crops, demo, features, inference, results
 from pipeline.errors import SameviewError, log
 
 app = typer.Typer(
@@ -18,8 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (stages.app, inference.app, crops.app, cache.app):
-    app.add_typer(group)
+for group in (inference, crops, features, results, demo, cache):
+    app.add_typer(group.app)
 
 ADVICE = {
     errno.ENOSPC: "Free some space, then run the same command again: finished work is kept.",

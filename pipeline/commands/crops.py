@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from pipeline.commands import options as o
+from pipeline.commands.outputs import write_output
 from pipeline.errors import SameviewError, listing
 
 app = Typer()
@@ -46,4 +46,4 @@ def crops(
         summary += (
             f"`link` will not count {len(done.ignored):,} of them, unless you clear their `ignore` cells:{reasons}\n"
         )
-    o.emit(summary, None)
+    write_output(summary)

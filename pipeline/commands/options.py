@@ -1,13 +1,9 @@
 """Options that several commands share, and where results go."""
 
-import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-from pipeline.errors import SameviewError
+from typer import Argument, BadParameter, Option
 
 CACHE = Path("cache")
 
@@ -40,19 +36,9 @@ FalseAcceptRate = Annotated[
 ]
 
 
-def refuse_overwriting(outputs: Iterable[Path | None], inputs: Sequence[Path | None]) -> None:
-    for out in outputs:
-        if out and out.is_dir():
-            raise SameviewError(f"{out} is a folder. Name a file to write.")
-        if out and out.is_file() and any(given and given.is_file() and given.samefile(out) for given in inputs):
-            raise SameviewError(f"{out} is one of this command's inputs. Name another file to write.")
+def preset_name(text: str) -> str:
+    from pipeline.networks.presets import PRESETS
 
-
-def emit(text: str, out: Path | None) -> None:
-    if out:
-        from pipeline.storage.files import write_bytes
-
-        write_bytes(out, text.encode(errors="surrogateescape"))
-    else:
-        sys.stdout.write(text)
-        sys.stdout.flush()
+    if text.lower() not in PRESETS:
+        raise BadParameter(f"{text!r} is not one of {', '.join(PRESETS)}.")
+    return text.lower()

@@ -25,7 +25,12 @@ HEADS: dict[str, tuple[str, dict[str, Any]]] = {
     "pcr": ("dictionaries.heads.PCR", {}),
     "nonmetric": ("dictionaries.heads.Nonmetric", {}),
     "bot": ("bot.BagOfTricks", {}),
+    "bot-full": ("rivals.bag_of_tricks.BagOfTricks", {}),
+    "transreid": ("rivals.transreid.TransReID", {}),
+    "dcc": ("rivals.dcc.DCC", {}),
 }
+# These train from the images, for minutes to days, so `--head all` leaves them out.
+FROM_IMAGES = ("patches", "bot-full", "transreid", "dcc")
 
 
 def _parse(name: str, kind: Any, value: Any) -> Any:

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from pipeline.networks.features import Arrays, Read
+from pipeline.heads.vectors import dot, unit
+from pipeline.networks.entry import GRID
+from pipeline.networks.features import Arrays, Read, cells
 from pipeline.networks.presets import Network
 
 
@@ -59,6 +62,28 @@ class Job:
     read_image: Callable[[int], Image.Image] | None = None
 
 
+class Flaw(IntEnum):
+    """Why a crop cannot be compared. Of a pair's two flaws, the higher one counts."""
+
+    NONE = 0
+    TOO_POOR = 1
+    NO_VEHICLE = 2
+    FEATURELESS = 3
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a verdict on one pair rests on. Axis 0 is the image, and points are (x, y), from -1 to 1 across it."""
+
+    matches: np.ndarray  # (2, M, 2), the two ends of each match, best first
+    fitting: np.ndarray  # (M,), whether each fits the one warp that aligns the images
+    disagreement: np.ndarray  # (2, GRID, GRID), from 0 to 1, over the boxes
+    boxes: np.ndarray  # (2, 2, 2), the top left and bottom right of the part that was compared
+
+    def swapped(self) -> "Explanation":
+        return Explanation(self.matches[::-1], self.fitting, self.disagreement[::-1], self.boxes[::-1])
+
+
 class Head(ABC):
     @dataclass(frozen=True)
     class Options:
@@ -70,6 +95,8 @@ class Head(ABC):
     remark = ""
     # Whether `fit` learns an encoder from the images themselves, which must then still be there.
     reads_images = False
+    # Whether `--epochs` means anything to it.
+    takes_epochs = False
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -78,6 +105,7 @@ class Head(ABC):
         # A learned network of one image, if `fit` makes one. The model file holds it too. `score` then reads that
         # network's columns and nothing else, and they are computed once for each image, and cached.
         self.encoder: Network | None = None
+        self.inherited = np.empty(0, "u8")  # the `learned_from` of a model that `fit` started from
         self.diagnostics: Arrays = {}  # curves and pictures for the report
 
     @abstractmethod
@@ -86,3 +114,24 @@ class Head(ABC):
     @abstractmethod
     def score(self, pairs: Pairs) -> np.ndarray:
         """(n,) for a batch, higher for the same vehicle, and equal for (A, B) and (B, A)."""
+
+    # A head with an encoder may know better than the three defaults below.
+
+    def flaws(self, features: Read, images: np.ndarray) -> np.ndarray:
+        """A `Flaw` for each image, in the shape of `images`."""
+        return np.zeros(images.shape, int)
+
+    def appearance(self, features: Read, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a search shortlists by: unit vectors (n, N, D) and weights (n, N), of a grid's cells or of the whole."""
+        if self.encoder:
+            return unit(features("embedding", images).astype("f4"))[:, None], np.ones((len(images), 1), "f4")
+        centres = cells(GRID)
+        return features("grid", images), np.tile(np.exp(-2 * dot(centres, centres)), (len(images), 1))
+
+    def explain(self, pair: Pairs) -> Explanation | None:
+        """None if the head compares no places."""
+        if self.encoder:
+            return None
+        from pipeline.heads.fusion.explanation import from_matches
+
+        return from_matches(pair)

@@ -37,6 +37,7 @@ def _batch_hard_triplet_loss(embeddings: Tensor, identities: Tensor) -> Tensor:
 
 
 class BagOfTricks(Head):
+    takes_epochs = True
     remark = "has a frozen backbone: one linear layer stands in for fine-tuning it"
 
     def fit(self, train: Pairs, val: Pairs, job: Job) -> None:

@@ -43,6 +43,7 @@ class DRnet(Head):
         m: int = 3
 
     log_odds = True
+    takes_epochs = True
     # The torch module that `fit` left, or for a loaded model the compiled network, which needs no torch.
     _run: Callable[[Inputs], np.ndarray] | None = None
 

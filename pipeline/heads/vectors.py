@@ -17,11 +17,6 @@ def cosine(sides: np.ndarray) -> np.ndarray:
     return dot(unit(sides[:, 0]), unit(sides[:, 1]))
 
 
-def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(..., n, d) and (..., m, d) to (..., n, m)."""
-    return np.maximum(dot(a, a)[..., None] + dot(b, b)[..., None, :] - 2 * a @ b.swapaxes(-1, -2), 0)
-
-
 def signed_root(x: np.ndarray) -> np.ndarray:
     """The square root of each value's size, with its sign: a ResNet's features are never negative, but a ViT's are."""
     x = x.astype("f4")

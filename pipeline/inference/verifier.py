@@ -1,33 +1,24 @@
 """The Verifier: a trained model, answering for images that it has not seen."""
 
 import os
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from PIL import Image
 
-from pipeline.cache.folder import Cache
 from pipeline.datasets.images import ImageLike, decode
 from pipeline.datasets.layouts import list_images
-from pipeline.errors import SameviewError, log
-from pipeline.execution.devices import devices
-from pipeline.execution.runner import Resources
-from pipeline.heads.base import Pairs
+from pipeline.errors import SameviewError, listing, log
+from pipeline.heads.base import Flaw, Pairs
 from pipeline.heads.calibration import sigmoid
-from pipeline.heads.model import Model, featureless
 from pipeline.inference import image_set, search
 from pipeline.inference.image_set import ImageSet
-from pipeline.networks.weights import require
+from pipeline.inference.scoring import FLAWS, PathLike, Scorer, load_scorer
 
-PathLike = str | os.PathLike[str]
 Images = ImageLike | Iterable[ImageLike]
-
-SCORED_AT_ONCE = 2048  # pairs, whose records are then let go
 
 
 @dataclass(frozen=True)
@@ -37,9 +28,12 @@ class Verdict:
     probability: float
     same: bool
     reason: str = ""  # why the images could not be compared, if so
+    model: str = ""  # its name and version
 
     def __str__(self) -> str:
         answer = "The same vehicle" if self.same else "Not the same vehicle"
+        if self.reason.endswith("to tell"):
+            answer = "Undecided"
         return f"{answer}{self.reason and ': ' + self.reason}. Probability of the same: {self.probability:.4f}"
 
 
@@ -54,82 +48,86 @@ class Match:
     same: bool
 
 
-def _listed(images: Images) -> tuple[list[ImageLike], list[str | int]]:
+@dataclass(frozen=True)
+class _Side:
+    """A search's queries, or its gallery."""
+
     sources: list[ImageLike]
-    if isinstance(images, str | os.PathLike):
-        sources = [*list_images(Path(images))]
-    elif isinstance(images, Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4):
-        sources = [images]
-    else:
-        sources = list(images)
-    return sources, [os.path.abspath(s) if isinstance(s, str | os.PathLike) else i for i, s in enumerate(sources)]
+
+    @classmethod
+    def of(cls, images: Images) -> Self:
+        if isinstance(images, str | os.PathLike):
+            return cls([*list_images(Path(images))])
+        is_one_array = getattr(images, "ndim", 4) < 4  # numpy's, or a tensor
+        return cls(list(images) if isinstance(images, Iterable) and not is_one_array else [images])  # type: ignore[list-item]
+
+    def name(self, place: int) -> str | int:
+        source = self.sources[place]
+        return os.path.abspath(source) if isinstance(source, str | os.PathLike) else int(place)
+
+    def origin(self, place: int) -> object:
+        """Equal only for one file, by whatever name, or for one object in memory."""
+        source = self.sources[place]
+        return os.path.realpath(source) if isinstance(source, str | os.PathLike) else id(source)
+
+
+def _reason(first: Flaw, second: Flaw) -> str:
+    if first == second:
+        return f"both images {FLAWS[first][1]}" if first else ""
+    return f"the first image {FLAWS[first][0]}" if first > second else f"the second image {FLAWS[second][0]}"
+
+
+def _first_copies(numbers: np.ndarray) -> np.ndarray:
+    """The places of the readable images, with copies left out."""
+    distinct, places = np.unique(numbers, return_index=True)
+    return np.sort(places[distinct >= 0])
 
 
 class Verifier:
     """Takes paths, PIL images, and RGB or grey arrays. Start with `Verifier.load`."""
 
-    def __init__(self, model: Model, resources: Resources, cache: Path | None, false_accept_rate: float | None) -> None:
-        self._model, self._resources, self._folder, self._rate = model, resources, cache, false_accept_rate
-        self._threshold = model.calibration.threshold(false_accept_rate)
-        model.head.device = devices(resources.device)[0]
-        for network in model.networks.every:
-            require(network, resources.weights)
+    def __init__(self, scorer: Scorer, false_accept_rate: float | None = None) -> None:
+        self._scorer, self._rate = scorer, false_accept_rate
+        self._threshold = scorer.model.calibration.threshold(false_accept_rate)
 
     @classmethod
     def load(
         cls,
-        model: PathLike,
+        model: PathLike | None = None,
         *,
         weights: PathLike | None = None,
         device: str = "auto",
         cache: PathLike | None = None,
         false_accept_rate: float | None = None,
+        scheduler: str | None = None,
     ) -> Self:
-        """Reads a model file, and loads its networks.
+        """Reads a model file, or the built-in model, and loads its networks.
 
         weights: a folder, by default SAMEVIEW_WEIGHTS. What it lacks comes from the hub.
         cache: a folder that keeps files' features. Without one, they last as long as the Verifier.
         false_accept_rate: the share of different pairs that may pass. By default, `same` is a probability over 0.5.
+        scheduler: the address of a Dask cluster that extracts files' features, into a cache that it can see.
         """
-        loaded, folder = Model.load(Path(model)), Path(cache) if cache else None
-        given = weights or os.environ.get("SAMEVIEW_WEIGHTS")
-        resources = Resources(
-            Path(given).absolute() if given else Cache(folder).weights(None) if folder else None, device
-        )
-        verifier = cls(loaded, resources, folder, false_accept_rate)
+        verifier = cls(load_scorer(model, cache, weights, device, scheduler), false_accept_rate)
         verifier.verify(*np.zeros((2, 8, 8), np.uint8))  # so that the first answer waits for nothing
         return verifier
 
-    @cached_property
-    def _cache(self) -> Cache:
-        if self._folder:
-            if os.access(next(p for p in (self._folder, *self._folder.absolute().parents) if p.exists()), os.W_OK):
-                return Cache(self._folder)
-            log.warning("%s cannot be written to, so features are not kept.", self._folder)
-        self._temporary = tempfile.TemporaryDirectory(prefix="sameview-")
-        return Cache(Path(self._temporary.name))
-
-    def _matched(self, images: ImageSet, pairs: np.ndarray) -> Pairs:
-        return Pairs(pairs, np.arange(len(pairs)), images.features, images.pair_records(pairs, self._resources))
-
-    def _log_odds(self, images: ImageSet, pairs: np.ndarray) -> np.ndarray:
-        distinct, back = np.unique(images.in_order(pairs), axis=0, return_inverse=True)
-        parts = (distinct[start : start + SCORED_AT_ONCE] for start in range(0, len(distinct), SCORED_AT_ONCE))
-        return np.concatenate([[], *(self._model.log_odds(self._matched(images, part)) for part in parts)])[back]
+    @property
+    def model(self) -> str:
+        """The model's name and version."""
+        return self._scorer.title
 
     def _verdicts(self, images: ImageSet, pairs: np.ndarray, log_odds: np.ndarray) -> list[Verdict]:
-        blank = featureless(images.features, np.arange(len(images.keys)))[pairs]
-        which = ("", "the first image is", "the second image is", "both images are")
-        return [
-            Verdict(p, not case and odds > self._threshold, which[case] and f"{which[case]} featureless")
-            for p, odds, case in zip(sigmoid(log_odds).tolist(), log_odds.tolist(), (blank @ [1, 2]).tolist())
-        ]
+        flaws = self._scorer.flaw_codes(images, np.arange(len(images.keys)))[pairs]
+        same = (log_odds > self._threshold) & ~flaws.any(1)
+        answers = zip(sigmoid(log_odds).tolist(), same.tolist(), (_reason(*both) for both in flaws.tolist()))
+        return [Verdict(*answer, self.model) for answer in answers]
 
     def _one(self, a: ImageLike, b: ImageLike) -> tuple[Verdict, Pairs]:
-        images = image_set.in_memory(self._model.networks, [a, b], self._resources)
+        images = image_set.in_memory(self._scorer.model.needs, [a, b], self._scorer.resources)
         both = images.numbers[None]
-        pair = self._matched(images, images.in_order(both))
-        return self._verdicts(images, both, self._model.log_odds(pair))[0], pair
+        pair = self._scorer.pairs(images, images.in_order(both))
+        return self._verdicts(images, both, self._scorer.model.log_odds(pair))[0], pair
 
     def verify(self, a: ImageLike, b: ImageLike) -> Verdict:
         return self._one(a, b)[0]
@@ -139,47 +137,99 @@ class Verifier:
         from pipeline.reporting.explain import picture
 
         verdict, pair = self._one(a, b)
-        return verdict, picture([decode(a), decode(b)], pair, str(verdict))
+        explanation = None if verdict.reason else self._scorer.model.head.explain(pair)
+        if explanation and pair.images[0, 0] > pair.images[0, 1]:
+            explanation = explanation.swapped()
+        names = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in (a, b)]
+        return verdict, picture([decode(a), decode(b)], names, explanation, str(verdict), self.model)
 
     def verify_pairs(self, pairs: Iterable[tuple[ImageLike, ImageLike]]) -> list[Verdict | None]:
         """A verdict for each pair, in order. None where an image is unreadable."""
         sources = [image for a, b in pairs for image in (a, b)]
         if not sources:
             return []
-        images = image_set.through_cache(self._model.networks, sources, self._cache, self._resources)
-        numbers = images.numbers.reshape(-1, 2)
-        readable = numbers.min(1) >= 0
-        usable = numbers[readable]
-        verdicts = iter(self._verdicts(images, usable, self._log_odds(images, usable)) if len(usable) else [])
-        return [next(verdicts) if fine else None for fine in readable]
+        with self._scorer.images(sources) as images:
+            numbers = images.numbers.reshape(-1, 2)
+            readable = numbers.min(1) >= 0
+            if not readable.any():
+                return [None] * len(numbers)
+            log_odds = self._scorer.log_odds(images, numbers[readable], keep_matches=True)
+            verdicts = iter(self._verdicts(images, numbers[readable], log_odds))
+        return [next(verdicts) if usable else None for usable in readable]
 
     def search(self, query: Images, gallery: Images, *, top: int = 5, one_to_one: bool = False) -> list[Match]:
         """Each query's best `top` gallery images. Either side is an image, a folder, a manifest, or a list of images.
 
-        With `one_to_one`, only the pairs that the best assignment accepts: a query with no counterpart has none.
+        With `one_to_one`, only the pairs that the assignment accepts: a query with no counterpart has none.
         """
         if top < 1:
             raise SameviewError(f"top is {top}. Give 1 or more.")
-        (queries, query_names), (others, other_names) = _listed(query), _listed(gallery)
-        if not (queries and others):
+        queries, others = _Side.of(query), _Side.of(gallery)
+        if not (queries.sources and others.sources):
             raise SameviewError("There is nothing to search. Give at least one query and one gallery image.")
-        search.require_size(len(queries), len(others))
-        names = [f"query {name}" for name in query_names] + [f"gallery image {name}" for name in other_names]
-        images = image_set.through_cache(self._model.networks, queries + others, self._cache, self._resources, names)
-        sides = np.split(images.numbers, [len(queries)])
-        rows, columns = (np.flatnonzero(side >= 0) for side in sides)
-        if not (len(rows) and len(columns)):
-            raise SameviewError(f"No {'gallery' if len(rows) else 'query'} image is readable. Check those named above.")
+        search.require_size(len(queries.sources), len(others.sources))
+        names = [f"query {queries.name(place)}" for place in range(len(queries.sources))]
+        names += [f"gallery image {others.name(place)}" for place in range(len(others.sources))]
+
+        with self._scorer.images(queries.sources + others.sources, names) as images:
+            asked, offered = np.split(images.numbers, [len(queries.sources)])
+            rows = _first_copies(asked) if one_to_one else np.flatnonzero(asked >= 0)
+            columns = _first_copies(offered)
+            if not (len(rows) and len(columns)):
+                side = "gallery" if len(rows) else "query"
+                raise SameviewError(f"No {side} image is readable. Check those named above.")
+            if copies := (offered >= 0).sum() - len(columns):
+                log.info(f"{copies:,} exact copies in the gallery count once.")
+            flawed = self._name_flawed(images, names)
+
+            in_gallery = {others.origin(place) for place in np.flatnonzero(offered >= 0)}
+            is_own = np.array([queries.origin(place) in in_gallery for place in rows])
+            chosen, threshold = self._rank(images, asked[rows], offered[columns], is_own, top, one_to_one)
+
+        query_places, image_places = rows[chosen["query"]], columns[chosen["image"]]
+        same = (chosen["log_odds"] > threshold) & ~flawed[asked[query_places]] & ~flawed[offered[image_places]]
+        found = zip(
+            map(queries.name, query_places),
+            chosen["rank"].tolist(),
+            map(others.name, image_places),
+            sigmoid(chosen["log_odds"]).tolist(),
+            same.tolist(),
+        )
+        matches = [match for fields in found if (match := Match(*fields)).same or not one_to_one]
+        if one_to_one:
+            log.info(f"Matched {len(matches):,} of {len(rows):,} queries, among {len(columns):,} gallery images.")
+        return matches
+
+    def _name_flawed(self, images: ImageSet, names: list[str]) -> np.ndarray:
+        """Whether each image has a flaw. Those that have are named."""
+        flaws = self._scorer.flaws(images, np.arange(len(images.keys)))
+        lines = [f"{name} {flaws[n]}" for name, n in zip(names, images.numbers.tolist()) if n >= 0 and flaws[n]]
+        if lines:
+            log.warning(f"{len(lines):,} images can match nothing:%s", listing(lines))
+        return np.array(flaws) != ""
+
+    def _rank(
+        self, images: ImageSet, queries: np.ndarray, gallery: np.ndarray, is_own: np.ndarray, top: int, one_to_one: bool
+    ) -> tuple[np.ndarray, float]:
+        """CANDIDATE rows to show, and the log-odds above which one is "same". `is_own` queries are in the gallery."""
+
+        def score(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            pairs = np.column_stack([queries[rows], gallery[columns]])
+            return self._scorer.log_odds(images, pairs, keep_matches=True)
+
+        similarities = self._scorer.similarities(images, queries, gallery)
+        for row in np.flatnonzero(is_own):
+            similarities[row, gallery == queries[row]] = -np.inf
+        if is_own.all() and len(gallery) == 1:
+            log.warning("The gallery holds only the query itself, and a file is never its own match.")
+        by_rate = self._scorer.model.calibration.threshold(self._rate / len(gallery)) if self._rate else None
+        if one_to_one:
+            found = search.rivals(similarities, score)
+            return search.assign(found, -np.inf if by_rate is None else by_rate, similarities.shape), 0.0
 
         # A query is taken to have a counterpart half the time, so each gallery image starts at odds of 1 in n.
-        prior = -np.log(len(columns))
-        threshold = self._model.calibration.threshold(self._rate / len(columns)) if self._rate else -prior
-        score = partial(self._log_odds, images)
-        found = search.candidates(images.features, sides[0][rows], sides[1][columns], score, top, threshold)
-        chosen = search.assign(found, threshold) if one_to_one else search.best(found, top)
-        if one_to_one:
-            log.info(f"Matched {len(chosen):,} of {len(rows):,} queries, among {len(columns):,} gallery images.")
-        return [
-            Match(query_names[rows[row]], rank, other_names[columns[column]], p, odds > threshold)
-            for (row, column, odds, rank), p in zip(chosen.tolist(), sigmoid(chosen["log_odds"] + prior).tolist())
-        ]
+        prior = -np.log(len(gallery))
+        threshold = -prior if by_rate is None else by_rate
+        chosen = search.best(search.candidates(similarities, score, top, threshold), top)
+        chosen["log_odds"] += prior
+        return chosen, threshold + prior

@@ -31,6 +31,7 @@ PRESETS = {
     "paper": Preset("resnet", "superpoint", "lightglue_superpoint", layers=9),
     "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5),
     "dense": Preset("resnet", None, "nearest"),
+    "fast": Preset("resnet18", None, "nearest"),
 }
 
 
@@ -122,6 +123,11 @@ class Networks:
     @property
     def every(self) -> list[Network]:
         return [*self.extractors, self.matcher] if self.matcher else self.extractors
+
+    @property
+    def points_column(self) -> str:
+        """The column that decides which points a matcher is given."""
+        return "keypoints" if self.detector else "grid"
 
     @property
     def points(self) -> int:

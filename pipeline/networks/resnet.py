@@ -5,6 +5,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def imagenet_input(rgb: Tensor) -> Tensor:
+    """(B, S, S, 3) uint8 to (B, 3, S, S), normalised as ImageNet's networks were trained."""
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=rgb.device)
+    return ((rgb.float() / 255 - mean) / std).permute(0, 3, 1, 2)
+
+
+def standardise(maps: Tensor) -> Tensor:
+    """Centres and scales each channel of (B, C, H, W) within its image. A nearly flat channel stays weak."""
+    maps = maps - maps.mean((2, 3), keepdim=True)
+    variance = maps.square().mean((2, 3), keepdim=True) + 1e-20  # so that a flat channel has a gradient
+    return maps / (variance.sqrt() + 0.3 * variance.mean(1, keepdim=True).sqrt() + 1e-6)
+
+
 class _Bottleneck(nn.Module):
     def __init__(self, given: int, width: int, stride: int) -> None:
         super().__init__()
@@ -35,15 +48,11 @@ class ResNet50(nn.Module):
 
     def forward(self, rgb: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 256, 256, 3) uint8 to pooled features (B, 2048) and the mid-level grid (B, 256, 128)."""
-        mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=rgb.device)
-        x = ((rgb.float() / 255 - mean) / std).permute(0, 3, 1, 2)
+        x = imagenet_input(rgb)
         pooled = self.layer4(self.layer3(self._middle(x))).float().mean((2, 3))
 
         # The grid comes from a half-size pass, which minds blur less than pooling the full-size one does.
-        grid = self._middle(F.avg_pool2d(x, 2)).float().flatten(2).transpose(1, 2)
-        grid = grid - grid.mean(1, keepdim=True)
-        spread = grid.square().mean(1, keepdim=True)
-        grid = grid / (spread.sqrt() + 0.3 * spread.mean(2, keepdim=True).sqrt() + 1e-6)
+        grid = standardise(self._middle(F.avg_pool2d(x, 2)).float()).flatten(2).transpose(1, 2)
         a, b, c, d = grid.chunk(4, -1)  # an orthogonal projection from 512 channels to 128
         return pooled, F.normalize(a - b + c - d, dim=-1)
 

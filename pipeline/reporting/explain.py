@@ -3,52 +3,95 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from pipeline.heads.base import Pairs
-from pipeline.heads.fusion.overlay import Overlay
-from pipeline.heads.ratio import THRESHOLD
+from pipeline.heads.base import Explanation
 
-SIDE, MARGIN, LINE = 380, 16, 28
+SIDE, MARGIN, LINE = 380, 16, 24
+WIDTH = 2 * SIDE + 3 * MARGIN
 MOST_MATCHES = 40
-AGREES, STRAYS, DIFFERS = (0, 200, 255), (255, 200, 0), (255, 30, 30)
+FITS, STRAYS, GREY = (0, 200, 255), (255, 200, 0), (90, 90, 90)
+MARKED = 0.5  # the disagreement above which a place is marked
+STRIPE = 3  # pixels
 
 
-def _disagreement(overlay: Overlay) -> np.ndarray:
-    """(2, 16, 16) from 0 to 1, in structure or in colour, on what is likely to be the vehicle."""
-    structure = (0.45 - np.maximum(overlay.structure(), overlay.detail())) / 0.45
-    colour = (np.sqrt(overlay.chroma()[0]) - 0.2) / 0.3
-    return (np.maximum(structure, colour).clip(0, 1) * (3 * overlay.weights - 0.9).clip(0, 1))[0]
+def _write(canvas: Image.Image, at: tuple[int, int], text: str, size: int, room: int, colour: object = "black") -> None:
+    """One line. What has no room is cut from its start, since a path's end tells most."""
+    font = ImageFont.load_default(size)
+    text = " ".join(text.encode(errors="replace").decode().splitlines())[-400:]
+    while font.getlength(text) > room:
+        text = "..." + text[4:]
+    ImageDraw.Draw(canvas).text(at, text, colour, font)  # type: ignore[arg-type]
 
 
-def picture(crops: Sequence[Image.Image], pair: Pairs, headline: str) -> Image.Image:
-    """`pair` holds the one pair of `crops`, in either order."""
-    overlay, sides = Overlay.of(pair), np.argsort(pair.images[0])
+def _pixels(points: np.ndarray, crop: Image.Image) -> np.ndarray:
+    return (points + 1) / 2 * crop.size
+
+
+def _marked(crop: Image.Image, disagreement: np.ndarray, box: np.ndarray) -> Image.Image:
+    """Hatches and outlines the places that disagree, in both black and yellow, so that they show on any paint."""
+    (left, top), (right, bottom) = _pixels(box, crop).round().astype(int).tolist()
+    size = max(right - left, 1), max(bottom - top, 1)
+    smooth = np.asarray(Image.fromarray(disagreement.astype("f4")).resize(size, Image.Resampling.BICUBIC))
+    region = Image.new("L", crop.size)
+    region.paste(Image.fromarray(smooth > MARKED), (left, top))
+    inside, shrunk, grown = (
+        np.asarray(image) > 0
+        for image in (region, region.filter(ImageFilter.MinFilter(5)), region.filter(ImageFilter.MaxFilter(5)))
+    )
+    stripe = np.indices(inside.shape).sum(0) // STRIPE % 5
+    pixels = np.array(crop)
+    pixels[inside & ((stripe == 0) | ~shrunk)] = STRAYS
+    pixels[(shrunk & (stripe == 1)) | (grown & ~inside)] = 0
+    marked = Image.fromarray(pixels)
+    if size != crop.size:
+        ImageDraw.Draw(marked).rectangle((left, top, right, bottom), outline=FITS, width=2)
+    return marked
+
+
+def _draw_matches(canvas: Image.Image, ends: Sequence[np.ndarray], fitting: np.ndarray) -> None:
+    draw = ImageDraw.Draw(canvas)
+    for start, end, fits in zip(ends[0].tolist(), ends[1].tolist(), fitting[:MOST_MATCHES]):
+        colour = FITS if fits else STRAYS
+        draw.line([*start, *end], colour)
+        draw.circle(start, 2.5, colour)
+        draw.circle(end, 2.5, colour)
+
+
+def picture(
+    crops: Sequence[Image.Image], names: Sequence[str], explanation: Explanation | None, headline: str, model: str
+) -> Image.Image:
+    """The two crops under their names. With an explanation, they get their matches, and again their disagreement."""
     crops = [ImageOps.contain(crop, (SIDE, SIDE), Image.Resampling.BICUBIC) for crop in crops]
-    height = max(crop.height for crop in crops)
-    tops = [MARGIN + 2 * LINE + 8, 2 * MARGIN + 3 * LINE + 8 + height]
-    canvas = Image.new("RGB", (2 * SIDE + 3 * MARGIN, tops[1] + height + MARGIN), "white")
-    ends = []
-    for number, (crop, side, heat) in enumerate(zip(crops, sides, _disagreement(overlay)[sides])):
-        left, down = MARGIN + number * (SIDE + MARGIN) + (SIDE - crop.width) // 2, (height - crop.height) // 2
-        mask = Image.fromarray((170 * heat).astype("u1")).resize(crop.size, Image.Resampling.BICUBIC)
-        canvas.paste(crop, (left, tops[0] + down))
-        canvas.paste(Image.composite(Image.new("RGB", crop.size, DIFFERS), crop, mask), (left, tops[1] + down))
-        ends.append((overlay.alignment.points[0, side] + 1) / 2 * crop.size + (left, tops[0] + down))
+    height, room = max(crop.height for crop in crops), WIDTH - 2 * MARGIN
+    upper = MARGIN + 4 * LINE
+    lower = upper + height + MARGIN + LINE
+    canvas = Image.new("RGB", (WIDTH, (lower if explanation else upper) + height + MARGIN), "white")
+    _write(canvas, (MARGIN, MARGIN - 4), headline, 20 if len(headline) < 75 else 14, room)
+    _write(canvas, (MARGIN, MARGIN + LINE), f"Model: {model}", 13, room, GREY)
 
-    draw, scores = ImageDraw.Draw(canvas), pair.pair("match_scores")[0]
-    matches = np.flatnonzero(scores > THRESHOLD)
-    shown = matches[np.argsort(-scores[matches], kind="stable")[:MOST_MATCHES]]
-    for match in shown:
-        colour = AGREES if overlay.alignment.weights[0, :, match].mean() > 0.15 * scores[match] else STRAYS
-        draw.line([tuple(end[match]) for end in ends], colour)
-        for end in ends:
-            draw.circle(tuple(end[match]), 2.5, colour)
-    lines = [
-        (MARGIN, headline, 20),
-        (tops[0] - LINE, f"The best {len(shown)} of {len(matches)} matches. Blue fit one warp, and yellow do not.", 16),
-        (tops[1] - LINE, "Red: where the two still disagree once aligned.", 16),
-    ]
-    for top, text, size in lines:
-        draw.text((MARGIN, top), text, "black", ImageFont.load_default(size))
+    ends = []
+    for side, (crop, name) in enumerate(zip(crops, names)):
+        column = MARGIN + side * (SIDE + MARGIN)
+        left, down = column + (SIDE - crop.width) // 2, (height - crop.height) // 2
+        _write(canvas, (column, upper - LINE + 4), name, 13, SIDE, GREY)
+        canvas.paste(crop, (left, upper + down))
+        if explanation:
+            canvas.paste(_marked(crop, explanation.disagreement[side], explanation.boxes[side]), (left, lower + down))
+            ends.append(_pixels(explanation.matches[side], crop) + np.array([left, upper + down]))
+    if explanation:
+        _draw_matches(canvas, ends, explanation.fitting)
+        count = len(explanation.fitting)
+        caption = f"The best {min(count, MOST_MATCHES)} of {count} matches. Blue fit one warp, and yellow do not."
+        _write(canvas, (MARGIN, upper - 2 * LINE), caption, 16, room)
+        _write(canvas, (MARGIN, lower - LINE), "Hatched: where the two still disagree once aligned.", 16, room)
+    return canvas
+
+
+def stacked(pictures: Sequence[Image.Image]) -> Image.Image:
+    """Several verdicts' pictures, one under the other."""
+    canvas, top = Image.new("RGB", (WIDTH, sum(each.height + 2 for each in pictures)), GREY), 0
+    for each in pictures:
+        canvas.paste(each, (0, top))
+        top += each.height + 2
     return canvas

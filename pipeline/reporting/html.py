@@ -1,18 +1,16 @@
 """The report as one HTML file, with its pictures inside it."""
 
-import base64
-import io
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageOps
 
 from pipeline.heads.calibration import sigmoid
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting import metrics, tables
+from pipeline.reporting.pages import data_url, render
 from pipeline.reporting.plots import Plot, Stroke
 from pipeline.reporting.results import Evaluation, Result
 
@@ -31,11 +29,6 @@ class Mistake:
     same: bool  # the truth
     probability: float
     images: list[int]
-
-
-def _data_url(image: Image.Image, form: str) -> str:
-    image.save(buffer := io.BytesIO(), form, quality=85)
-    return f"data:image/{form};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def roc_curve(log_odds: np.ndarray, same: np.ndarray) -> np.ndarray:
@@ -85,16 +78,15 @@ def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
             "size": result.diagnostics.get("size"),
             "mistakes": mistakes[number],
             "pictures": {
-                name: [_data_url(Image.fromarray(pixels), "png") for pixels in result.diagnostics[name]]
+                name: [data_url(Image.fromarray(pixels), "png") for pixels in result.diagnostics[name]]
                 for name in PICTURES
                 if name in result.diagnostics
             },
         }
         for number, result in enumerate(results)
     ]
-    loader = PackageLoader("pipeline.reporting", "")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return templates.get_template("report.html").render(
+    return render(
+        "report.html",
         summary=evaluation.dataset.summary(),
         cells=tables.cells(table),
         text_columns=tables.TEXT_COLUMNS,
@@ -102,6 +94,6 @@ def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
         heads=heads,
         roc_plots=list(_roc_plots(evaluation)),
         size_plots=list(_size_plots(results)),
-        crops={image: _data_url(ImageOps.contain(picture(image), (CROP, CROP)), "jpeg") for image in shown},
+        crops={image: data_url(ImageOps.contain(picture(image), (CROP, CROP)), "jpeg") for image in shown},
         names={image: os.path.basename(evaluation.dataset.records[image].path) for image in shown},
     )

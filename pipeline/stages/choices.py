@@ -11,9 +11,10 @@ from pipeline.cache.datasets import load_dataset
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import load_pairs
 from pipeline.cache.state import MatchOptions, State
-from pipeline.datasets.records import Dataset, Record
+from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, log
-from pipeline.protocol.splits import Protocol
+from pipeline.protocol.pairs import HARD
+from pipeline.protocol.splits import LEARNED_FROM, Protocol
 
 EDITED_SHARE = 0.1
 
@@ -80,10 +81,6 @@ def protocol_for(data: Path, state: State, changes: Changes) -> Protocol:
     return changes.applied_to(last or Protocol())
 
 
-def _labels(record: Record) -> Record:
-    return record._replace(path="", origin="", digest="")
-
-
 def last_draw(cache: Cache, dataset: Dataset, protocol: Protocol) -> np.ndarray | None:
     """The last match's pairs, if the protocol and the labels are the same and few images were edited.
 
@@ -93,8 +90,12 @@ def last_draw(cache: Cache, dataset: Dataset, protocol: Protocol) -> np.ndarray 
     if not last or options.pairs or options.protocol != protocol:
         return None
     pairs = load_pairs(cache.root, last.run)
-    if pairs is None or last.content == cache.last_extract().content:
-        return pairs
+    if pairs is None:
+        return None
+    if last.content == cache.last_extract().content:
+        # The user's split holds, though a stored draw may have put such vehicles in the hard test.
+        hard = np.unique(pairs["images"][pairs["split"] == HARD])
+        return None if any(dataset.records[image].split in LEARNED_FROM for image in hard) else pairs
     before, now = load_dataset(cache.root, last.dataset), dataset.records
     if not before or len(before.records) != len(now):
         return None
@@ -104,7 +105,7 @@ def last_draw(cache: Cache, dataset: Dataset, protocol: Protocol) -> np.ndarray 
     edited = sum(record.digest not in by_digest for record in before.records)
     if sorted(new_places) != list(range(len(now))) or edited > max(1, EDITED_SHARE * len(now)):
         return None
-    if any(_labels(record) != _labels(now[i]) for record, i in zip(before.records, new_places)):
+    if any(record.labels != now[i].labels for record, i in zip(before.records, new_places)):
         return None
     pairs["images"] = np.array(new_places)[pairs["images"]]
     return pairs

@@ -14,14 +14,16 @@ from pipeline.datasets.embeddings import read_embeddings
 from pipeline.datasets.manifest import read_scores
 from pipeline.errors import SameviewError, listing
 from pipeline.execution.devices import devices
+from pipeline.execution.runner import Resources
 from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
 from pipeline.heads.vectors import cosine
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.reporting.results import Result
+from pipeline.stages.encoders import as_head_reads
 from pipeline.stages.pairs import image_numbers
 from pipeline.stages.results import same_scores, save_result, saved_row, warn_of_replacing
-from pipeline.stages.train import open_pairs, require_both_kinds, short_keys
+from pipeline.stages.train import inflation, open_pairs, require_both_kinds
 from pipeline.storage.files import checksum
 
 COSINE_BATCH = 4096
@@ -42,10 +44,12 @@ def _keep(run: Run, result: Result, name: str | None, files: Sequence[Path]) -> 
     return named
 
 
-def score_model(cache: Cache, path: Path, name: str | None = None, device: str = "auto") -> Result:
+def score_model(
+    cache: Cache, path: Path, name: str | None = None, device: str = "auto", weights: Path | None = None
+) -> Result:
     """Scores a model on this cache's pairs, with its calibration and threshold unchanged."""
     model, run = Model.load(path), cache.run()
-    if model.networks != run.networks:
+    if not model.head.encoder and model.networks != run.networks:
         described = [
             f"{who}: {network}"
             for who, networks in (("model", model.networks), ("cache", run.networks))
@@ -57,11 +61,11 @@ def score_model(cache: Cache, path: Path, name: str | None = None, device: str =
         )
     model.head.device = devices(device)[0]
     remark = "was trained on other pairs, and keeps its threshold"
-    tested = short_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
-    if seen := int(np.isin(tested, model.learned_from).sum()):
-        remark += f"; it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated"
+    if inflated := inflation(run, model.learned_from):
+        remark += f"; {inflated}"
     with cache.reading():
-        log_odds = model.log_odds(open_pairs(cache, run)[run.pairs["split"] != TRAIN])
+        held, resources = open_pairs(cache, run)[run.pairs["split"] != TRAIN], Resources(cache.weights(weights), device)
+        log_odds = model.log_odds(as_head_reads(model.head, held, cache, run, resources))
         return _keep(run, Result(model.name, remark, log_odds), name, [path])
 
 

@@ -1,4 +1,4 @@
-"""train: a head from the cache alone, one model a fold, and its scores on the pairs that it did not learn from."""
+"""train: a head from the cache, one model a fold, and its scores on the pairs that it did not learn from."""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -13,6 +13,7 @@ from pipeline.cache.locks import locked
 from pipeline.cache.runs import Run
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import devices
+from pipeline.execution.runner import Resources
 from pipeline.heads import make_head, row_name
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import Calibration
@@ -21,6 +22,7 @@ from pipeline.networks.features import Arrays
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting.results import Result
+from pipeline.stages.encoders import as_head_reads, image_reader
 from pipeline.stages.results import SCORES, save_result, warn_of_replacing
 from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
 from pipeline.storage.store import image_keys
@@ -41,6 +43,13 @@ def open_pairs(cache: Cache, run: Run) -> Pairs:
 def short_keys(run: Run, images: np.ndarray) -> np.ndarray:
     """The first 8 bytes of each distinct image's key, as uint64."""
     return image_keys(run.dataset.records[i].digest for i in np.unique(images)).view("<u8")[:, 0]
+
+
+def inflation(run: Run, learned_from: np.ndarray) -> str:
+    """A remark for the report, if any test image is among these short keys."""
+    tested = short_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
+    seen = int(np.isin(tested, learned_from).sum())
+    return f"it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
 
 
 def require_both_kinds(run: Run, split: int, fold: int) -> np.ndarray:
@@ -64,22 +73,33 @@ def _row_name(name: str, head: Head, job: Job) -> str:
     return row_name(name, head) + epochs + seed
 
 
-def _fit(name: str, head: Head, run: Run, pairs: Pairs, fold: int, job: Job) -> Model:
+def _held(run: Run, fold: int) -> np.ndarray:
+    return (run.pairs["fold"] == fold) & (run.pairs["split"] != TRAIN)
+
+
+def _fit(name: str, head: Head, cache: Cache, run: Run, pairs: Pairs, fold: int, job: Job) -> tuple[Model, np.ndarray]:
+    """One fold's model, and its log-odds for that fold's pairs outside training."""
     train, val = (pairs[require_both_kinds(run, split, fold)] for split in (TRAIN, VAL))
     title = _row_name(name, head, job) + (f", fold {fold + 1} of {run.folds}" if run.folds > 1 else "")
     log.info(f"Training {title}: {len(train):,} cached pairs, and {len(val):,} to validate.")
     head.fit(train, val, job)
+    held = _held(run, fold)
+    scored = as_head_reads(head, pairs[held], cache, run, Resources(job.weights, head.device))
+    val = scored[run.pairs["split"][held] == VAL]
     calibration = Calibration.fit(val.map(head.score), val.same, head.log_odds)
-    return Model(name, head, run.networks, calibration, short_keys(run, np.r_[train.images, val.images]))
+    learned_from = np.union1d(short_keys(run, np.r_[train.images, val.images]), head.inherited)
+    model = Model(name, head, run.networks, calibration, learned_from)
+    return model, model.log_odds(scored)
 
 
 def _cross_validate(
-    name: str, new_head: Callable[[], Head], run: Run, pairs: Pairs, job: Job, unfinished: Path | None
+    name: str, new_head: Callable[[], Head], cache: Cache, run: Run, job: Job, unfinished: Path | None
 ) -> tuple[Model, np.ndarray, Arrays]:
     """The first fold's model and diagnostics, and each pair's log-odds from its own fold's model.
 
     Finished folds and checkpoints are kept in `unfinished`, from which a run that was cut short goes on.
     """
+    pairs = open_pairs(cache, run)
     first, folds_done, log_odds = None, 0, np.zeros(len(pairs))
     diagnostics: Arrays = {}
     if unfinished and (saved := read_arrays(unfinished / FOLDS_FILE)):
@@ -87,9 +107,8 @@ def _cross_validate(
         first, log_odds = Model.load(unfinished / "model.safetensors"), diagnostics.pop("log_odds")
     for fold in range(folds_done, run.folds):
         checkpoint = unfinished / f"checkpoint-{fold}.npz" if unfinished else None
-        model = _fit(name, new_head(), run, pairs, fold, replace(job, checkpoint=checkpoint))
-        held = (run.pairs["fold"] == fold) & (run.pairs["split"] != TRAIN)
-        log_odds[held] = model.log_odds(pairs[held])
+        model, scores = _fit(name, new_head(), cache, run, pairs, fold, replace(job, checkpoint=checkpoint))
+        log_odds[_held(run, fold)] = scores
         if fold == 0:
             first, diagnostics = model, model.head.diagnostics
         if unfinished and checkpoint and fold + 1 < run.folds:
@@ -109,6 +128,7 @@ def train(
     out: Path | None = None,
     seed: int = 0,
     device: str = "auto",
+    weights: Path | None = None,
 ) -> Trained:
     """Keeps the first fold's model. Each seed and number of epochs has a row and a model of its own."""
 
@@ -118,16 +138,18 @@ def train(
         return head
 
     head, run = new_head(), cache.run()
-    job = Job(seed, epochs if getattr(head, "takes_epochs", True) else None)
+    job = Job(seed, epochs if head.takes_epochs else None, weights=cache.weights(weights))
+    if head.reads_images:
+        job = replace(job, read_image=image_reader(cache, run))
     row, keep = _row_name(name, head, job), run.writable
     if not (keep or out):
         raise SameviewError(f"The cache {cache.root} is read-only. Give --out FILE for the model.")
     kept, unfinished = run.file(row, ".safetensors"), run.file(row, f".unfinished-{fingerprint(job.epochs, seed)}")
 
     with cache.reading(), locked(run.file(row, ".lock")) if keep else nullcontext():
-        pairs = open_pairs(cache, run)
-        model, log_odds, diagnostics = _cross_validate(name, new_head, run, pairs, job, unfinished if keep else None)
-        result = Result(row, model.head.remark, log_odds, diagnostics, seed, job.epochs)
+        model, log_odds, diagnostics = _cross_validate(name, new_head, cache, run, job, unfinished if keep else None)
+        remark = "; ".join(filter(None, [model.head.remark, inflation(run, model.head.inherited)]))
+        result = Result(row, remark, log_odds, diagnostics, seed, job.epochs)
         if keep:
             warn_of_replacing(run, result)
             remove(run.file(row, SCORES))  # never one model beside another's scores

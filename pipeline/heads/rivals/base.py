@@ -22,6 +22,7 @@ class Rival(Head):
     """Its options include `backbone` and `size`."""
 
     reads_images = True
+    takes_epochs = True
 
     def start(self, job: Job) -> tuple[vision.VisionModel, Loader]:
         size = self.options.size

@@ -1,0 +1,31 @@
+"""demo: a first run that needs no data."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from pipeline.commands import options as o
+from pipeline.commands.outputs import write_output
+
+if TYPE_CHECKING:
+    pass
+
+app = Typer()
+
+
+@app.command()
+def demo(
+    preset: Annotated[
+        str | None,
+        Option(parser=o.preset_name, metavar="NAME", help="Default: aliked, or dense if the hub refuses that."),
+    ] = None,
+    vehicles: Annotated[int, Option(min=15, max=9999, help="How many to draw.")] = 150,
+    cache: o.CacheDir = o.CACHE,
+    weights: o.Weights = None,
+    device: o.Device = "auto",
+) -> None:
+    """Run all four stages on a synthetic sample, in the folder `demo` of the cache."""
+    from pipeline.execution.runner import Resources
+    from pipeline.stages.demo import demo
+
+    write_output(demo(cache / "demo", Resources(weights, device), preset, vehicles))

@@ -1,0 +1,117 @@
+"""extract, pairs and match: the commands that fill a cache."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from pipeline.commands import options as o
+from pipeline.commands.outputs import check_outputs, csv_kind, refuse_changing, write_output
+
+if TYPE_CHECKING:
+    from pipeline.stages.choices import Changes
+
+app = Typer()
+PAIR_COLUMNS = ("image0", "image1", "same", "kind", "split")
+
+
+def _is_drawn_pair(cells: list[str]) -> bool:
+    """A user's own list has the same header, but seldom absolute paths, 0 or 1, and a kind in every row."""
+    image0, image1, same, kind = cells[:4]
+    drawn_as = {("1", "positive"), ("0", "difficult"), ("0", "random")}
+    return os.path.isabs(image0) and os.path.isabs(image1) and (same, kind) in drawn_as
+
+
+PAIRS = csv_kind("list of drawn pairs", PAIR_COLUMNS, (*PAIR_COLUMNS, "fold"), row=_is_drawn_pair)
+
+
+def _names(text: str | None) -> tuple[str, ...]:
+    """An option's value, split at commas."""
+    return tuple(filter(None, map(str.strip, (text or "").split(","))))
+
+
+def _changes(
+    train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None, defaults: bool
+) -> "Changes":
+    from pipeline.stages.choices import Changes
+
+    types = None if easy_types is None else tuple(sorted(_names(easy_types)))
+    return Changes(train_pairs, types, seed, folds, defaults)
+
+
+@app.command()
+def extract(
+    data: o.Data,
+    preset: Annotated[
+        str | None,
+        Option(parser=o.preset_name, metavar="NAME", help="The networks. Default: the cache's last, or paper."),
+    ] = None,
+    size: Annotated[int | None, Option(min=1, help="The side of the square that the detector sees.")] = None,
+    points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
+    levels: o.Levels = None,
+    cache: o.CacheDir = o.CACHE,
+    weights: o.Weights = None,
+    device: o.Device = "auto",
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Store each image's keypoints and backbone features."""
+    from pipeline.cache.folder import Cache
+    from pipeline.execution.runner import Resources
+    from pipeline.stages.extract import extract
+
+    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, _names(levels))
+
+
+@app.command()
+def pairs(
+    data: o.Data,
+    out: o.Out = None,
+    train_pairs: o.TrainPairs = None,
+    easy_types: o.EasyTypes = None,
+    seed: o.Seed = None,
+    folds: o.Folds = None,
+    levels: o.Levels = None,
+    defaults: o.Defaults = False,
+    cache: o.CacheDir = o.CACHE,
+) -> None:
+    """Write the pairs that `match` would draw, as CSV. Runs no network."""
+    from pipeline.cache.folder import Cache
+    from pipeline.reporting.tables import csv_text
+    from pipeline.stages.choices import protocol_for
+    from pipeline.stages.pairs import pair_columns, pair_rows
+
+    check_outputs([(out, PAIRS)], [data, data / "manifest.csv"])
+    opened = Cache(cache)
+    protocol = protocol_for(data, opened.state, _changes(train_pairs, easy_types, seed, folds, defaults))
+    rows = pair_rows(data, protocol, opened, _names(levels))
+    text = csv_text(pair_columns(protocol), rows)
+    in_use = opened.state.match and opened.state.match.options.pairs
+    if in_use:  # an edited copy of our own output looks like any other
+        refuse_changing(Path(in_use), "the list that `match --pairs` was given", text, out)
+    write_output(text, out)
+
+
+@app.command()
+def match(
+    train_pairs: o.TrainPairs = None,
+    easy_types: o.EasyTypes = None,
+    seed: o.Seed = None,
+    folds: o.Folds = None,
+    pairs: Annotated[Path | None, Option(metavar="FILE", help="Your own pairs, as `pairs` writes them.")] = None,
+    layers: Annotated[int | None, Option(min=1, help="LightGlue's layers. Default: the preset's.")] = None,
+    k: Annotated[int | None, Option("--k", min=1, help="Descriptors to keep of each image. Default: 32.")] = None,
+    defaults: o.Defaults = False,
+    cache: o.CacheDir = o.CACHE,
+    weights: o.Weights = None,
+    device: o.Device = "auto",
+    scheduler: o.Scheduler = None,
+) -> None:
+    """Draw pairs, and match those that the cache lacks. Each option stays until you change it."""
+    from pipeline.cache.folder import Cache
+    from pipeline.execution.runner import Resources
+    from pipeline.stages.match import MatchOptions, match
+
+    options = MatchOptions(None, str(pairs.absolute()) if pairs else None, layers, k)
+    changes = _changes(train_pairs, easy_types, seed, folds, defaults)
+    match(Cache(cache), Resources(weights, device, scheduler), options, changes)

@@ -1,0 +1,57 @@
+"""Every image of one list against every image of another, patch by patch: in numpy on a CPU, and in torch on a GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from pipeline.execution.devices import cores, enough_memory
+
+Patches = tuple[np.ndarray, np.ndarray]  # unit vectors (n, P, D), and weights (n, P) that sum to 1
+
+CPU_BLOCK, GPU_BLOCK = 2**18, 2**26  # cosines at once. On a CPU, they then stay in its cache
+
+
+def best_matches(xp: Any, a: Any, a_weights: Any, b: Any, b_weights: Any) -> Any:
+    """(n, m): the weighted mean of each patch's best cosine in the other image, both ways.
+
+    `xp` is numpy or torch. `a` is (n, P, D) and `b` is (m, P, D), with weights (n, P) and (m, P).
+    """
+    (n, patches, width), m = a.shape, len(b)
+    cosines = (a.reshape(-1, width) @ b.reshape(-1, width).T).reshape(n, patches, m, patches)
+    from_a = (xp.amax(cosines, 3) * a_weights[..., None]).sum(1)
+    from_b = (xp.amax(cosines, 1) * b_weights).sum(2)
+    return (from_a + from_b) / 2
+
+
+def _blocks(a: Patches, b: Patches, cosines_at_once: int) -> list[tuple[slice, slice]]:
+    step = max(1, int(cosines_at_once**0.5) // a[0].shape[1])
+    return [
+        (slice(i, i + step), slice(j, j + step)) for i in range(0, len(a[0]), step) for j in range(0, len(b[0]), step)
+    ]
+
+
+def on_cpu(a: Patches, b: Patches, out: np.ndarray) -> None:
+    from threadpoolctl import threadpool_limits
+
+    blocks, threads = _blocks(a, b, CPU_BLOCK), cores()
+
+    def share(first: int) -> None:
+        for rows, columns in blocks[first::threads]:
+            out[rows, columns] = best_matches(np, a[0][rows], a[1][rows], b[0][columns], b[1][columns])
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(share, range(threads)))
+
+
+def on_torch(a: Patches, b: Patches, out: np.ndarray, device: str) -> None:
+    import torch
+
+    with enough_memory(device, "the shortlist"):
+        vectors0, weights0, vectors1, weights1 = (torch.tensor(array, device=device) for array in (*a, *b))
+        found = torch.empty(out.shape, device=device)
+        for rows, columns in _blocks(a, b, GPU_BLOCK):
+            found[rows, columns] = best_matches(
+                torch, vectors0[rows], weights0[rows], vectors1[columns], weights1[columns]
+            )
+        out[...] = found.cpu().numpy()
