@@ -84,6 +84,7 @@ LINK_COLUMNS = [column.name for column in fields(Link)]
 INTERVAL_COLUMNS = [column.name for column in fields(Interval)]
 TIME_COLUMNS = ("time0", "time1", "start", "end")
 MANIFEST_COLUMNS = ("path", "vehicle", "camera")
+REVIEWED = "reviewed-"  # starts the name of each vehicle there
 TRAINING_CROPS = 3  # of each track
 
 
@@ -113,7 +114,7 @@ def manifest_csv(study: Study) -> str:
     tracks = study.tracks_by_name()
     accepted = (names for names, same in study.decisions.items() if same)
     rows = (
-        (path, f"reviewed-{number}", "ab"[side])
+        (path, f"{REVIEWED}{number}", "ab"[side])
         for number, names in enumerate(accepted, 1)
         for side, name in enumerate(names)
         for path in best_crops(tracks[side][name], TRAINING_CROPS)
