@@ -1,7 +1,8 @@
 import json
+import shutil
 import sys
 from dataclasses import replace
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import roc_auc_score
 
+from pipeline.datasets.images import image_files
 from pipeline.errors import SameviewError
 from pipeline.execution.runtime import Engine
 from pipeline.heads import training
@@ -22,6 +24,7 @@ from pipeline.networks import vision
 from pipeline.networks.features import describe, in_memory, prepare, stack
 from pipeline.networks.resnet import ResNet50
 from pipeline.networks.rivals import jigsaw
+from tests.helpers import ok
 
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("pytorch_metric_learning")
@@ -51,7 +54,7 @@ def backbones(tmp_path_factory):
     return folder
 
 
-@cache
+@lru_cache
 def image(number, glare=110):
     """A vehicle is a faint colour. The second camera is far brighter, which misleads an untrained network."""
     vehicle, camera = divmod(number, 2)
@@ -208,3 +211,14 @@ def test_half_of_the_images_are_flipped_and_half_erased():
     assert 0.4 < (changed[:, :, 48] == 255).any((1, 2)).mean() < 0.6
     assert 0.4 < (changed == MEAN_COLOUR).all(-1).any((1, 2)).mean() < 0.6
     assert set(np.unique(pixels)) == {0, 255}
+
+
+@pytest.mark.parametrize("name", ["transreid", "dcc"])
+def test_a_model_file_answers_without_its_backbone(name, backbones, cache, sample, no_hub):
+    backbone = shutil.copytree(backbones / RIVALS[name][1]["backbone"], "backbone")
+    options = "--option", f"backbone={backbone}", "--option", f"size={SIZE}"
+    ok("train", "--head", name, *options, "--epochs", 1, "--out", "model.safetensors")
+    shutil.rmtree(backbone)
+    a, b = image_files(sample)[:2]
+    forth, back = (ok("verify", *pair, "--model", "model.safetensors", "--json").json for pair in ((a, b), (b, a)))
+    assert 0 < forth["probability"] == back["probability"] < 1
