@@ -104,11 +104,21 @@ def test_a_clock_that_is_behind_is_reported_and_can_be_mended(travel):
 
 def test_no_link_arrives_before_it_left():
     times = Traffic().times(200)
-    early = np.flatnonzero(np.isfinite(times).all(0) & (times[0] > 1800))[:8]
+    early = np.flatnonzero(np.isfinite(times).all(0) & (times[0] > 1800))[::2]
     times[1, early] = times[0, early] - 1800
     study = study_of(times)
     assert min(found.seconds for found in study) > 0
-    assert (study.notes, len(study) > 50) == ([], True)
+    assert (study.notes, len(study) > 45) == ([], True)
+    alone = study_of(np.array([[100.0], [40.0]]))
+    assert (len(alone), "arrive before they leave" in alone.notes[0]) == (0, True)
+
+
+@pytest.mark.parametrize("vehicles", [4, 90])
+def test_tracks_may_all_have_one_time(vehicles):
+    times = 0 * Traffic().times(vehicles) + [[0], [60]]
+    study = study_of(times)
+    assert accuracy(study, times) >= 0.95
+    assert study.through_share == pytest.approx(len(study) / study.count0, abs=0.05)
 
 
 def test_travel_limits_the_links_and_says_what_it_cut_off():

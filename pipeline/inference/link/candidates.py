@@ -168,7 +168,7 @@ def find_candidates(
         return scorer.similarities(images, a.typical[rows], b.typical[columns])
 
     tracks, pool = np.arange(len(a.crops)), len(b.crops)
-    if len(a.times) and pool > EVERY_PAIR_UP_TO:
+    if len(a.times) and pool > EVERY_PAIR_UP_TO and len(tracks) * pool > EVERY_PAIR_UP_TO**2:
         sizes, lists = replace(TIMED, pool=min(pool, TIMED.pool)), _by_scouts(compare, a, b, travel)
     else:
         sizes = Shortlist(pool, 0, max(EVERY_PAIR_UP_TO, UNTIMED_COMPARISONS // len(tracks)))

@@ -4,15 +4,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import percentile_filter
 
 from pipeline.datasets.sightings import Camera
 from pipeline.errors import SameviewError
 from pipeline.inference.link.candidates import Window
-from pipeline.inference.link.travel import Neighbours
 
 CLOCK_SLACK = 180  # seconds by which two clocks may differ unnoticed
 USUAL_TRAVEL = 600  # seconds, at most, where the recordings do not overlap and no --travel says more
 FEWEST_LINKS, LEAST_SHARE = 3, 0.05  # of the sure links, those that make a pattern and not a mistake
+NEIGHBOURS = 21  # links, which show the usual travel time there
 
 
 @dataclass(frozen=True)
@@ -34,24 +35,35 @@ def require_overlap(cameras: tuple[Camera, Camera], times: tuple[np.ndarray, ...
         )
 
 
-def travel_limits(rows: np.ndarray, seconds: np.ndarray, travel: Window | None) -> Limits:
-    """From the sure links of a search that allowed any travel time.
+def _early(seconds: np.ndarray) -> tuple[np.ndarray, float]:
+    """The negative travel times that a wrong clock would explain, and how far travel times scatter.
 
-    A wrong clock moves every link alike. So it explains arrivals before departures only where those run on into the
-    other links, and not a stray few far below them.
+    A clock moves every link alike. So those must run on into their neighbours', and not lie far below them.
     """
+    if len(seconds) < FEWEST_LINKS:
+        return seconds[:0], 0.0
+    scatter = max(8 * np.quantile(np.abs(np.diff(seconds)), 0.25), 10)  # 3.6 deviations, if they are normal
+    usual = percentile_filter(seconds, 75, NEIGHBOURS, mode="mirror")  # quartiles, which many strays do not move
+    return seconds[(seconds < 0) & (seconds >= usual - scatter)], scatter
+
+
+def travel_limits(seconds: np.ndarray, travel: Window | None) -> Limits:
+    """From the sure links, in order of departure, of a search that allowed any travel time."""
     least, greatest = travel or (0, math.inf)
     pattern, behind, notes = max(FEWEST_LINKS, LEAST_SHARE * len(seconds)), None, []
-    if len(seconds) >= FEWEST_LINKS and least >= 0:
-        fence = np.quantile(seconds, 0.25) - Neighbours.of(rows, seconds).knee
-        if len(early := seconds[(seconds >= fence) & (seconds < 0)]) >= pattern:
-            least, behind = fence, round(-float(early.min()), 1)
-            notes.append(
-                f"There is a clock offset: {len(early):,} of {len(seconds):,} sure links arrive before they leave. "
-                f"B's clock is at least {behind:,.0f} s behind A's, or else the cameras are in the wrong order. "
-                "The links stand, but every travel time is too short by the offset. Measure it, and give "
-                "--clock-offset."
-            )
+    early, scatter = _early(seconds)
+    if least >= 0 and len(early) >= pattern:
+        least, behind = early.min() - scatter / 2, round(-float(early.min()), 1)
+        notes.append(
+            f"There is a clock offset: {len(early):,} of {len(seconds):,} sure links arrive before they leave. "
+            f"B's clock is at least {behind:,.0f} s behind A's, or else the cameras are in the wrong order. "
+            "The links stand, but every travel time is too short by the offset. Measure it, and give --clock-offset."
+        )
+    elif least >= 0 and len(seconds) and seconds.max() < 0:
+        notes.append(
+            "The only pairs that look alike would arrive before they leave, and are too few to show a clock offset. "
+            "They are not linked. Check the cameras' order and clocks."
+        )
     outside = seconds[(seconds < least) | (seconds > greatest)]
     if travel and len(outside) >= pattern:
         notes.append(

@@ -48,7 +48,7 @@ def match(
         assignment = assign(pairs, partial(time_evidence, times[0][scores.usable[0]], times[1][scores.usable[1]]))
         seconds = times[1][columns] - times[0][rows]
         sure = assignment.shared * probabilities(pairs, assignment.log_odds) > SURE
-        limits = travel_limits(rows[sure], seconds[sure], travel)
+        limits = travel_limits(seconds[sure][np.argsort(rows[sure])], travel)
         possible, behind, notes = (seconds >= limits.least) & (seconds <= limits.greatest), limits.behind, limits.notes
     else:
         assignment, possible = assign(pairs), np.ones(len(rows), bool)

@@ -1,6 +1,5 @@
 """From two cameras' tracks to scored pairs of them, which the cache keeps."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -72,8 +71,7 @@ def score_tracks(
         path = scorer.cache.root / FOLDER / f"{name}.npz"
         if not (kept := read_arrays(path)):
             kept = _scored(scorer, images, cameras, sides, times, travel)
-            with suppress(PermissionError):  # a read-only cache
-                write_arrays(path, kept[0], **kept[1])
+            write_arrays(path, kept[0], **kept[1])
 
     pool, arrays = kept
     usable = arrays["usable0"], arrays["usable1"]

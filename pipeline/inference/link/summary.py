@@ -60,7 +60,7 @@ def _recording(times: np.ndarray) -> np.ndarray:
     gaps = np.diff(times) if len(times) > 1 else np.array([np.inf])
     usual = median_filter(gaps, 41, mode="mirror") / np.log(2)  # the mean, for random arrivals
     pauses = np.flatnonzero((gaps > PAUSE_SECONDS) & (gaps > PAUSE_GAPS * usual))
-    idle = IDLE_GAPS * usual
+    idle = (IDLE_GAPS * usual).clip(1)
     starts = np.r_[times[0] - idle[0], times[pauses + 1] - idle[pauses]]
     stops = np.r_[times[pauses] + idle[pauses], times[-1] + idle[-1]]
     return np.c_[starts, stops].ravel()
