@@ -1,5 +1,6 @@
 """sameview: do two image crops show the same physical vehicle?"""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -18,14 +19,14 @@ if quota():  # torch and BLAS count the machine's cores, and not a container's s
 
 if TYPE_CHECKING:
     from pipeline.inference.verifier import Match, Verdict, Verifier
+    from pipeline.stages.reader import CacheReader, open_cache
 
-__all__ = ["Match", "SameviewError", "Verdict", "Verifier"]
+__all__ = ["CacheReader", "Match", "SameviewError", "Verdict", "Verifier", "open_cache"]
 
 
 def __getattr__(name: str) -> Any:
-    """Imports the Verifier on first use, so that `--help` does not wait for it."""
+    """Imports these on first use, so that `--help` does not wait for them."""
     if name not in __all__:
         raise AttributeError(name)
-    from pipeline.inference import verifier
-
-    return getattr(verifier, name)
+    module = "stages.reader" if name in ("CacheReader", "open_cache") else "inference.verifier"
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)

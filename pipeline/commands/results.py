@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option, Typer
 
@@ -10,9 +10,6 @@ from pipeline.commands import options as o
 from pipeline.commands.outputs import MODEL, Kind, check_outputs, opens_with, write_output
 from pipeline.errors import SameviewError, log
 from pipeline.heads import FROM_IMAGES, HEADS
-
-if TYPE_CHECKING:
-    pass
 
 app = Typer()
 Format = StrEnum("Format", ["table", "markdown", "csv", "latex", "json", "html"])
@@ -25,6 +22,10 @@ SUFFIXES = {
     "html": (".html", ".htm"),
 }
 REPORT_OPENINGS = (
+    r"% sameview report: ",
+    r"Table \d\. Test accuracy \(%\) [^\n]+\n\n(\| )?data set[ |]+test[ |]",
+    r"table,data,head,seeds,easy,",
+    r'\[\s*\{\s*"table": \d,\s+"data": [^\n]+\s+"head": ',
     r"(\| |\\begin\{tabular\}\S+\n\\hline\n)?head[ ,|&]+split[ ,|&]+preset[ ,|&]",
     r'\[\s*\{\s*"head": [^\n]+\s+"split": [^\n]+\s+"preset": ',
     r'.*(<meta name="generator" content="sameview report">|<title>sameview report</title>)',
@@ -46,6 +47,10 @@ def train(
     ] = False,
     name: o.RowName = None,
     seed: o.Seed = None,
+    seeds: Annotated[
+        int | None,
+        Option(min=1, max=100, metavar="N", help="Report the mean of N seeds from --seed on. Finished ones are kept."),
+    ] = None,
     cache: o.CacheDir = o.CACHE,
     weights: o.Weights = None,
     device: o.Device = "auto",
@@ -54,7 +59,7 @@ def train(
     from pipeline.cache.folder import Cache
     from pipeline.stages.report import report
     from pipeline.stages.score import score_external
-    from pipeline.stages.train import train
+    from pipeline.stages.train import train, train_seeds
 
     check_outputs([(out, MODEL)], sources or [])
     opened, head = Cache(cache), head.lower()
@@ -62,17 +67,22 @@ def train(
         raise SameviewError("--head external needs --from FILE, and only it takes --from, --name or --pretrained.")
     if head in ("all", "external") and (out or option):
         raise SameviewError(f"--head {head} takes neither --out nor --option. Leave them out.")
+    if sources and seeds:
+        raise SameviewError("--head external trains nothing, so it has no seeds. Leave out --seeds.")
     if sources:
         write_output(report(opened, results=[score_external(opened, sources, name, pretrained)]))
         return
     options = {key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])}
-    results = []
+    results, first = [], seed or 0
     if head == "all":
         log.info("Leaving out %s, which train from the images. Name each with --head.", ", ".join(FROM_IMAGES))
     for each in [name for name in HEADS if name not in FROM_IMAGES] if head == "all" else [head]:
-        trained = train(opened, each, options, epochs, out, seed or 0, device, weights)
-        log.info("Model: %s", trained.model)
-        results.append(trained.result)
+        if seeds:
+            results += train_seeds(opened, each, options, range(first, first + seeds), epochs, out, device, weights)
+        else:
+            trained = train(opened, each, options, epochs, out, first, device, weights)
+            log.info("Model: %s", trained.model)
+            results.append(trained.result)
     write_output(report(opened, results=results))
 
 
@@ -99,15 +109,27 @@ def report(
         Format | None,
         Option("--format", case_sensitive=False, help="Default: by the suffix of --out, or table."),
     ] = None,
+    paper: Annotated[bool, Option("--paper", help="Methods against Easy and Hard, as in the DRnet paper.")] = False,
+    also: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="For --paper: another data set's cache. Repeatable.")
+    ] = None,
+    each_seed: Annotated[bool, Option("--each-seed", help="A row for each seed, in place of their mean.")] = False,
     out: o.Out = None,
     cache: o.CacheDir = o.CACHE,
 ) -> None:
     """Print each trained head's accuracy on each split."""
     from pipeline.cache.folder import Cache
-    from pipeline.stages.report import report
+    from pipeline.stages.report import paper_report, report
 
+    if also and not paper:
+        raise SameviewError("--also adds a data set to the paper's tables. Give --paper too.")
     suffix = out.suffix.lower() if out else ""
     chosen = form or next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), None)
     suffixes = SUFFIXES[chosen] if chosen else tuple(own[0] for own in SUFFIXES.values())
     check_outputs([(out, Kind("report", suffixes, opens_with("|".join(REPORT_OPENINGS))))])
-    write_output(report(Cache(cache), chosen or "table"), out)
+    if paper:
+        write_output(
+            paper_report([Cache(folder) for folder in (cache, *(also or []))], chosen or "table", each_seed), out
+        )
+    else:
+        write_output(report(Cache(cache), chosen or "table", each_seed=each_seed), out)

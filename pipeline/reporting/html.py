@@ -1,8 +1,8 @@
 """The report as one HTML file, with its pictures inside it."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from pipeline.heads.calibration import sigmoid
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting import metrics, tables
+from pipeline.reporting.grids import Grid
 from pipeline.reporting.pages import data_url, render
 from pipeline.reporting.plots import Plot, Stroke
 from pipeline.reporting.results import Evaluation, Result
@@ -66,9 +67,14 @@ def _worst_mistakes(evaluation: Evaluation, result: Result) -> Iterator[Mistake]
             yield Mistake(same, float(sigmoid(result.log_odds[pair])), evaluation.pairs["images"][pair].tolist())
 
 
+def tables_page(summary: str, grids: Sequence[Grid], notes: Sequence[str]) -> str:
+    return render("report.html", summary=summary, grids=grids, notes=notes, heads=[], crops={})
+
+
 def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
-    """`picture` gives an image by its number."""
-    results, table = evaluation.results, tables.rows(evaluation)
+    """`picture` gives an image by its number. Curves and mistakes are those of each row's first seed."""
+    results, table = [seeds[0] for seeds in evaluation.rows], tables.rows(evaluation)
+    evaluation = replace(evaluation, results=results)
     mistakes = [list(_worst_mistakes(evaluation, result)) for result in results]
     shown = sorted({image for own in mistakes for mistake in own for image in mistake.images})
     heads = [
@@ -88,8 +94,7 @@ def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
     return render(
         "report.html",
         summary=evaluation.dataset.summary(),
-        cells=tables.cells(table),
-        text_columns=tables.TEXT_COLUMNS,
+        grids=[tables.grid(table)],
         notes=tables.notes(table),
         heads=heads,
         roc_plots=list(_roc_plots(evaluation)),

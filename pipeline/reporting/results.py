@@ -1,5 +1,6 @@
 """What a report is made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +19,12 @@ class Result:
     diagnostics: dict[str, np.ndarray] = field(default_factory=dict)
     seed: int = 0
     epochs: int | None = None  # None: the head's own schedule
+    averaged: bool = False  # whether it is one of the seeds that `--seeds` asked for, which share a row
+
+    @property
+    def unseeded(self) -> str:
+        """The name that its head's other seeds have too."""
+        return self.name.removesuffix(f",seed={self.seed}") if self.seed else self.name
 
 
 @dataclass
@@ -31,6 +38,18 @@ class Evaluation:
     @property
     def same(self) -> np.ndarray:
         return self.pairs["kind"] == POSITIVE
+
+    @property
+    def rows(self) -> list[list[Result]]:
+        """The seeds behind each row of the report. The first gives the row its name."""
+        rows: dict[tuple[str, bool], list[Result]] = {}
+        for result in self.results:
+            rows.setdefault((result.unseeded if result.averaged else result.name, result.averaged), []).append(result)
+        return list(rows.values())
+
+    def correct(self, results: Sequence[Result], chosen: np.ndarray) -> np.ndarray:
+        """(results, chosen pairs): whether each answer is right."""
+        return np.array([(result.log_odds[chosen] > 0) == self.same[chosen] for result in results])
 
     @property
     def folds(self) -> int:

@@ -3,15 +3,16 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
 from pipeline.protocol.splits import SPLITS
-from pipeline.reporting import metrics
-from pipeline.reporting.results import Evaluation
+from pipeline.reporting import grids, metrics
+from pipeline.reporting.results import Evaluation, Result
 
 Row = dict[str, Any]
 
@@ -20,12 +21,18 @@ PAPER = {
     "VeRi-776": {
         "ratio": (58.52, 65.64),
         "bot": (86.28, 76.1),
+        "bot-full": (86.28, 76.1),
+        "dcc": (84.5, 65.92),
+        "transreid": (90.18, 73.8),
         "drnet": (89.75, 79.01),
         "drnet-lg32": (83.5, 75.35),
     },
     "VERI-Wild": {
         "ratio": (66.19, 73.05),
         "bot": (91.13, 85.32),
+        "bot-full": (91.13, 85.32),
+        "dcc": (87.14, 71.68),
+        "transreid": (91.53, 87.44),
         "drnet": (96.61, 88.32),
         "drnet-lg32": (93.22, 92.03),
         "drnet-sp-lg32": (88.73, 84.29),
@@ -44,11 +51,6 @@ TITLES = {
 }
 TEXT_COLUMNS = 3  # the first few, which are set to the left
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-MARKDOWN_ESCAPES = str.maketrans({sign: "\\" + sign for sign in r"\`*_[]<>|&~$#"})
-LATEX_WORDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
-LATEX_ESCAPES = str.maketrans(
-    {sign: "\\" + sign for sign in "&%$#_{}"} | {sign: rf"\text{word}{{}}" for sign, word in LATEX_WORDS.items()}
-)
 
 
 def _paper_accuracy(layout: str, head: str, split: str) -> float | None:
@@ -56,42 +58,44 @@ def _paper_accuracy(layout: str, head: str, split: str) -> float | None:
     return round(percentages[split] / 100, 4) if split in percentages else None
 
 
+def _mean_figures(seeds: Sequence[Result], chosen: np.ndarray, kinds: np.ndarray) -> Row:
+    """A figure that the pairs do not support is None for every seed alike."""
+    each: list[Row] = [metrics.figures(result.log_odds[chosen], kinds[chosen]) for result in seeds]
+    return {key: None if first is None else fmean(own[key] for own in each) for key, first in each[0].items()}
+
+
 def _split_rows(evaluation: Evaluation, split: int) -> list[Row]:
-    """One for each result."""
-    dataset, results, views_filtered = evaluation.dataset, evaluation.results, evaluation.views_filtered
+    dataset, views_filtered = evaluation.dataset, evaluation.views_filtered
     chosen = evaluation.pairs["split"] == split
-    correct = np.array([(result.log_odds[chosen] > 0) == evaluation.same[chosen] for result in results])
-    limits = metrics.intervals(correct, evaluation.vehicles[chosen]).tolist()
+    correct = [evaluation.correct(seeds, chosen) for seeds in evaluation.rows]
+    limits = metrics.intervals(np.array([own.mean(0) for own in correct]), evaluation.vehicles[chosen]).tolist()
     return [
         {
-            "head": result.name,
+            "head": seeds[0].name,
             "split": SPLITS[split],
             "preset": evaluation.preset,
-            "pairs": len(outcomes),
+            "pairs": int(chosen.sum()),
             "accuracy": float(outcomes.mean()),
             "accuracy_low": low,
             "accuracy_high": high,
-            **metrics.figures(result.log_odds[chosen], evaluation.pairs["kind"][chosen]),
-            "paper_accuracy": _paper_accuracy(dataset.layout, result.name, SPLITS[split]),
+            **_mean_figures(seeds, chosen, evaluation.pairs["kind"]),
+            "paper_accuracy": _paper_accuracy(dataset.layout, seeds[0].name, SPLITS[split]),
             "folds": evaluation.folds,
             "synthetic": dataset.layout == "synthetic",
             "views_filtered": views_filtered,
             "images_left_out": len(dataset.left_out),
-            "remark": result.remark,
+            "remark": seeds[0].remark,
+            "seeds": len(seeds),
+            "accuracy_std": stdev(outcomes.mean(1).tolist()) if len(seeds) > 1 else None,
         }
-        for result, outcomes, (low, high) in zip(results, correct, limits)
+        for seeds, outcomes, (low, high) in zip(evaluation.rows, correct, limits)
     ]
 
 
 def rows(evaluation: Evaluation) -> list[Row]:
-    """One for each result and split, with a result's rows together."""
+    """One for each head and split, with a head's rows together."""
     by_split = [_split_rows(evaluation, split) for split in np.unique(evaluation.pairs["split"])]
-    return [row for of_one_result in zip(*by_split) for row in of_one_result]
-
-
-def _one_line(text: str) -> str:
-    """A line break or another control character in a name would break a table's row."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+    return [row for of_one_head in zip(*by_split) for row in of_one_head]
 
 
 def notes(table: Sequence[Row]) -> list[str]:
@@ -111,7 +115,9 @@ def notes(table: Sequence[Row]) -> list[str]:
         lines.append(f"Images left out: {first['images_left_out']:,}; extract names them.")
     if _quotes_paper(table):
         lines.append("The last column is quoted from DRnet's paper: other pairs, SuperPoint, and a fine-tuned BoT.")
-    remarks = dict.fromkeys(_one_line(f"{row['head']} {row['remark']}.") for row in table if row["remark"])
+    if means := dict.fromkeys(f"{row['head']} ({row['seeds']})" for row in table if row["seeds"] > 1):
+        lines.append(f"Means over seeds, ± their standard deviation: {'; '.join(means)}.")
+    remarks = dict.fromkeys(f"{row['head']} {row['remark']}." for row in table if row["remark"])
     return [*lines, *remarks]
 
 
@@ -119,25 +125,28 @@ def _quotes_paper(table: Sequence[Row]) -> bool:
     return any(row["paper_accuracy"] for row in table)
 
 
-def _percent(value: float | None) -> str:
+def percent(value: float | None) -> str:
     return "" if value is None else f"{100 * value:.1f}"
 
 
-def cells(table: Sequence[Row]) -> list[list[str]]:
-    """The header, then each row, as text."""
+def accuracy_text(row: Row) -> str:
+    return percent(row["accuracy"]) + (f" ± {percent(row['accuracy_std'])}" if row["seeds"] > 1 else "")
+
+
+def grid(table: Sequence[Row]) -> grids.Grid:
     shown = [key for key in TITLES if key != "paper_accuracy" or _quotes_paper(table)]
     header = ["head", "split", "preset", "pairs", "accuracy", "95% interval", *(TITLES[key] for key in shown)]
     body = [
         [
-            *(_one_line(row[key]) for key in ("head", "split", "preset")),
+            *(row[key] for key in ("head", "split", "preset")),
             str(row["pairs"]),
-            _percent(row["accuracy"]),
-            f"{_percent(row['accuracy_low'])} to {_percent(row['accuracy_high'])}",
-            *(_percent(row[key]) for key in shown),
+            accuracy_text(row),
+            f"{percent(row['accuracy_low'])} to {percent(row['accuracy_high'])}",
+            *(percent(row[key]) for key in shown),
         ]
         for row in table
     ]
-    return [header, *body]
+    return grids.Grid(header, body, TEXT_COLUMNS)
 
 
 def csv_text(header: Sequence[str], lines: Iterable[Iterable[Any]], guard: str = "'") -> str:
@@ -154,36 +163,12 @@ def csv_text(header: Sequence[str], lines: Iterable[Iterable[Any]], guard: str =
     return record(header) + "".join(record(map(guarded, line)) for line in lines)
 
 
-def plain(table: Sequence[Row]) -> str:
-    grid = cells(table)
-    widths = [max(map(len, column)) for column in zip(*grid)]
-
-    def padded(column: int, cell: str) -> str:
-        return cell.ljust(widths[column]) if column < TEXT_COLUMNS else cell.rjust(widths[column])
-
-    lines = ("  ".join(padded(column, cell) for column, cell in enumerate(line)).rstrip() for line in grid)
-    return "\n".join([*lines, "", *notes(table), ""])
+def _laid_out(form: str, table: Sequence[Row]) -> str:
+    return grids.WRITERS[form]([grid(table)], notes(table))
 
 
-def markdown(table: Sequence[Row]) -> str:
-    header, *body = ([cell.translate(MARKDOWN_ESCAPES) for cell in line] for line in cells(table))
-    rule = ["---" if column < TEXT_COLUMNS else "--:" for column in range(len(header))]
-    lines = (f"| {' | '.join(line)} |" for line in (header, rule, *body))
-    return "\n".join([*lines, "", *(f"- {note.translate(MARKDOWN_ESCAPES)}" for note in notes(table)), ""])
-
-
-def latex(table: Sequence[Row]) -> str:
-    grid = cells(table)
-    header, *body = (" & ".join(cell.translate(LATEX_ESCAPES) for cell in line) + r" \\" for line in grid)
-    alignments = ("l" * TEXT_COLUMNS).ljust(len(grid[0]), "r")
-    lines = [rf"\begin{{tabular}}{{{alignments}}}", r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    return "\n".join([*lines, "", *(note.translate(LATEX_ESCAPES) for note in notes(table)), ""])
-
-
-FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
-    "table": plain,
-    "markdown": markdown,
-    "latex": latex,
+RECORD_FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
     "csv": lambda table: csv_text(list(table[0]), (row.values() for row in table)),
     "json": lambda table: json.dumps(table, indent=1) + "\n",
 }
+FORMATS = RECORD_FORMATS | {form: partial(_laid_out, form) for form in grids.WRITERS}

@@ -12,6 +12,7 @@ from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.embeddings import read_embeddings
 from pipeline.datasets.manifest import read_scores
+from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, listing
 from pipeline.execution.devices import devices
 from pipeline.execution.runner import Resources
@@ -92,16 +93,21 @@ def _require_fair(files: Sequence[Path], folds: int, pretrained: bool) -> None:
         raise SameviewError("The numbers in the --from files' names do not rise. Give them in the order of the folds.")
 
 
+def embedding_rows(path: Path, dataset: Dataset, cache: Cache) -> tuple[np.ndarray, np.ndarray]:
+    """A file's embeddings, and each record's row among them, or -1."""
+    paths, embeddings = read_embeddings(path)
+    numbers = image_numbers(paths, dataset, cache)
+    row_of = {numbers.get(image, -1): row for row, image in enumerate(paths)}
+    return embeddings, np.array([row_of.get(number, -1) for number in range(len(dataset.records))])
+
+
 def _external_scores(path: Path, images: np.ndarray, run: Run, cache: Cache) -> np.ndarray:
     """A score for each of the (n, 2) pairs, from embeddings (.npz) or pair scores (CSV)."""
     records = run.dataset.records
     if path.suffix.lower() == ".npz":
-        paths, embeddings = read_embeddings(path)
-        numbers = image_numbers(paths, run.dataset, cache)
-        row_of = {numbers.get(image, -1): row for row, image in enumerate(paths)}
-        lacking = [records[image].path for image in np.unique(images) if image not in row_of]
-        rows = np.vectorize(row_of.get)(images, 0)
-        batches = np.array_split(rows, len(rows) // COSINE_BATCH + 1)
+        embeddings, rows = embedding_rows(path, run.dataset, cache)
+        lacking = [records[image].path for image in np.unique(images) if rows[image] < 0]
+        batches = np.array_split(rows[images], len(images) // COSINE_BATCH + 1)
         scores = np.concatenate([cosine(embeddings[batch]) for batch in batches])
     else:
         listed = read_scores(path)

@@ -1,6 +1,6 @@
 """train: a head from the cache, one model a fold, and its scores on the pairs that it did not learn from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.cache.folder import Cache
 from pipeline.cache.locks import locked
 from pipeline.cache.runs import Run
+from pipeline.datasets.records import Record
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import devices
 from pipeline.execution.runner import Resources
@@ -23,7 +24,7 @@ from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting.results import Result
 from pipeline.stages.encoders import as_head_reads, image_reader
-from pipeline.stages.results import SCORES, save_result, warn_of_replacing
+from pipeline.stages.results import SCORES, average_seeds, save_result, saved_row, warn_of_replacing
 from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
 from pipeline.storage.store import image_keys
 
@@ -40,14 +41,18 @@ def open_pairs(cache: Cache, run: Run) -> Pairs:
     return Pairs(images, np.arange(len(images)), stored.features, records.read, run.pairs["kind"] == POSITIVE, labels)
 
 
-def short_keys(run: Run, images: np.ndarray) -> np.ndarray:
-    """The first 8 bytes of each distinct image's key, as uint64."""
-    return image_keys(run.dataset.records[i].digest for i in np.unique(images)).view("<u8")[:, 0]
+def short_keys(records: Iterable[Record]) -> np.ndarray:
+    """The first 8 bytes of each image's key, as uint64."""
+    return image_keys(record.digest for record in records).view("<u8")[:, 0]
+
+
+def _distinct_keys(run: Run, images: np.ndarray) -> np.ndarray:
+    return short_keys(run.dataset.records[image] for image in np.unique(images))
 
 
 def inflation(run: Run, learned_from: np.ndarray) -> str:
     """A remark for the report, if any test image is among these short keys."""
-    tested = short_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
+    tested = _distinct_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
     seen = int(np.isin(tested, learned_from).sum())
     return f"it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
 
@@ -87,7 +92,7 @@ def _fit(name: str, head: Head, cache: Cache, run: Run, pairs: Pairs, fold: int,
     scored = as_head_reads(head, pairs[held], cache, run, Resources(job.weights, head.device))
     val = scored[run.pairs["split"][held] == VAL]
     calibration = Calibration.fit(val.map(head.score), val.same, head.log_odds)
-    learned_from = np.union1d(short_keys(run, np.r_[train.images, val.images]), head.inherited)
+    learned_from = np.union1d(_distinct_keys(run, np.r_[train.images, val.images]), head.inherited)
     model = Model(name, head, run.networks, calibration, learned_from)
     return model, model.log_odds(scored)
 
@@ -160,3 +165,35 @@ def train(
         if out:
             model.save(out)
     return Trained(result, out or kept)
+
+
+def train_seeds(
+    cache: Cache,
+    name: str,
+    options: Mapping[str, Any],
+    seeds: Sequence[int],
+    epochs: int | None = None,
+    out: Path | None = None,
+    device: str = "auto",
+    weights: Path | None = None,
+) -> list[Result]:
+    """Trains the seeds that the cache lacks, and makes all of them one row. `out` gets the first seed's model."""
+    head, run = make_head(name, options), cache.run()
+    if not run.writable:
+        raise SameviewError(f"The cache {cache.root} is read-only, and --seeds keeps each seed in it. Copy it first.")
+    job = Job(epochs=epochs if head.takes_epochs else None)
+    results = []
+    for seed in seeds:
+        row = _row_name(name, head, replace(job, seed=seed))
+        saved, model = saved_row(run, row), run.file(row, ".safetensors")
+        if saved and saved.knows_settings and model.exists():
+            log.info("Keeping %s, which is trained already.", row)
+            result = saved.result
+        else:
+            result = train(cache, name, options, epochs, None, seed, device, weights).result
+        log.info("Model: %s", model)
+        average_seeds(run, result.unseeded, [seed])
+        results.append(replace(result, averaged=True))
+    if out:
+        Model.load(run.file(results[0].name, ".safetensors")).save(out)
+    return results

@@ -1,0 +1,105 @@
+"""rank: a model's retrieval figures on a labelled data set, or those of another tool's embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.cache.digests import digests, report_left_out, require_images
+from pipeline.cache.folder import Cache
+from pipeline.datasets.layouts import read_dataset
+from pipeline.datasets.records import Dataset, Record
+from pipeline.errors import SameviewError, listing
+from pipeline.heads.embedding import EMBEDDINGS
+from pipeline.inference.gallery import GalleryScores, by_cosine, by_model, require_size
+from pipeline.inference.scoring import Scorer
+from pipeline.progress import progress
+from pipeline.protocol.retrieval import Retrieval, queries_and_gallery
+from pipeline.reporting.ranking import Figures, Ranking, query_figures
+from pipeline.stages.score import embedding_rows
+from pipeline.stages.train import short_keys
+
+SCORES_AT_ONCE = 2**21
+
+
+def _read(data: Path, levels: Sequence[str], cache: Cache) -> tuple[Dataset, Retrieval]:
+    """The distinct images among the queries and the gallery. VeRi's queries are copies of gallery images."""
+    dataset = read_dataset(data, levels)
+    queries, gallery = queries_and_gallery(dataset)
+    found, failed = digests(list(dict.fromkeys(record.path for record in [*gallery, *queries])), cache.root)
+    distinct: dict[str, Record] = {}
+    disputed = set()
+    for record in [*gallery, *queries]:
+        if (key := found.get(record.path)) and distinct.setdefault(key, record).vehicle != record.vehicle:
+            disputed.add(key)
+    failed |= {path: "a copy of it is labelled as another vehicle" for path, key in found.items() if key in disputed}
+    records = [distinct[key]._replace(digest=key) for key in sorted(distinct.keys() - disputed)]
+    dataset = replace(dataset, records=records, left_out=dataset.left_out | failed)
+    report_left_out(dataset.left_out)
+    require_images(dataset)
+
+    def places(chosen: Sequence[Record]) -> np.ndarray:
+        keys = {found.get(record.path) for record in chosen}
+        return np.flatnonzero([record.digest in keys for record in records])
+
+    return dataset, Retrieval(records, places(queries), places(gallery))
+
+
+def _figures_by_query(retrieval: Retrieval, scores: GalleryScores) -> np.ndarray:
+    """(queries, 3) rows of `query_figures`."""
+    figures, step = [], max(SCORES_AT_ONCE // len(retrieval.gallery), 1)
+    with progress("rank", len(retrieval.queries), "query") as bar:
+        for start in range(0, len(retrieval.queries), step):
+            queries = retrieval.queries[start : start + step]
+            ranked, true = np.stack([retrieval.truth(query) for query in queries], 1)
+            for row, kept, matches in zip(scores.of(queries, ranked), ranked, true):
+                figures.append(query_figures(row[kept], matches[kept]))
+            bar.update(len(queries))
+    return np.array(figures)
+
+
+def _ranking(
+    title: str, dataset: Dataset, retrieval: Retrieval, scores: GalleryScores, learned: np.ndarray | None
+) -> Ranking:
+    """`learned` marks the records that the model learned from, where that is known."""
+    answerable, used = retrieval.answerable, np.union1d(retrieval.queries, retrieval.gallery)
+    by_query, unseen = _figures_by_query(answerable, scores), None
+    if learned is not None and learned.any():
+        is_new = ~np.isin(retrieval.vehicles[answerable.queries], retrieval.vehicles[learned])
+        unseen = Figures.mean(by_query[is_new]) if is_new.any() else None
+    return Ranking(
+        title,
+        Figures.mean(by_query),
+        gallery=len(retrieval.gallery),
+        own_queries=bool(dataset.queries),
+        queries_without_match=len(retrieval.queries) - len(answerable.queries),
+        images_without_camera=int((retrieval.cameras[used] < 0).sum()),
+        images_left_out=len(dataset.left_out) + len(dataset.records) - len(used),
+        synthetic=dataset.layout == "synthetic",
+        shortlist=scores.shortlist,
+        images_learned_from=None if learned is None else int(learned.sum()),
+        unseen=unseen,
+    )
+
+
+def rank_model(data: Path, scorer: Scorer, levels: Sequence[str] = (), shortlist: int | None = None) -> Ranking:
+    dataset, retrieval = _read(data, levels, scorer.cache)
+    require_size(retrieval, cosines=scorer.model.name in EMBEDDINGS)
+    retrieval.require_answerable()  # before any network runs
+    learned = np.isin(short_keys(dataset.records), scorer.model.learned_from)
+    with scorer.images([record.path for record in dataset.records]) as images:
+        readable = retrieval.only(images.numbers >= 0)
+        readable.require_answerable()
+        scores = by_model(readable.answerable, scorer, images, shortlist)
+        return _ranking(scorer.title, dataset, readable, scores, learned)
+
+
+def rank_embeddings(data: Path, file: Path, cache: Cache, levels: Sequence[str] = ()) -> Ranking:
+    dataset, retrieval = _read(data, levels, cache)
+    require_size(retrieval, cosines=True)
+    retrieval.require_answerable()
+    embeddings, rows = embedding_rows(file, dataset, cache)
+    if lacking := [record.path for record, row in zip(dataset.records, rows) if row < 0]:
+        raise SameviewError(f"{file} lacks {len(lacking):,} of the query and gallery images. Add:{listing(lacking)}")
+    return _ranking(f"external:{file.stem}", dataset, retrieval, by_cosine(retrieval, embeddings[rows]), None)
