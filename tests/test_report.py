@@ -83,7 +83,7 @@ def test_formats_agree_and_keep_names_as_text(cache, model):
     for form in ("table", "markdown", "latex"):
         assert tables.FORMATS[form](broken).count("a b  c") == len(rows) + 1
     ok("report", "--out", "table.tex")
-    assert Path("table.tex").read_text().startswith(r"\begin{tabular}")
+    assert all(part in Path("table.tex").read_text() for part in (r"\begin{tabular}", r"\toprule"))
     assert not imports_of("report") & {"torch", "sklearn", "matplotlib"}
 
 
