@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from pipeline.commands import cache, crops, demo, features, inference, results
+from pipeline.commands import cache, crops, demo, features, inference, link, research, results
 from pipeline.errors import SameviewError, log
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (inference, crops, features, results, demo, cache):
+for group in (inference, crops, link, features, results, research, demo, cache):
     app.add_typer(group.app)
 
 ADVICE = {
