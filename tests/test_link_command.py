@@ -1,0 +1,29 @@
+"""The link command, from drawn crops and a trained model to its outputs."""
+
+import json
+from pathlib import Path
+
+from pipeline.datasets.synthetic_study import draw_study
+from tests.helpers import ok, refused
+
+
+def test_a_study_is_linked_reviewed_and_never_overwrites_another_file(model, weights):
+    a, b = draw_study(Path("study"), vehicles=12)
+    words = "link", a, b, "--model", model, "--weights", weights, "--report", "page.html"
+    first = ok(*words, "--summary", "table.json")
+    assert list(first.rows[0]) == ["track0", "track1", "time0", "time1", "seconds", "probability"]
+    assert all(row["track0"][1:] == row["track1"][1:] for row in first.rows)
+    summary = json.loads(Path("table.json").read_text())
+    assert summary["links"] == len(first.rows) >= 3
+    assert summary["through_share_low"] <= 0.5 <= summary["through_share_high"]
+
+    rejected, accepted = (f"{row['track0']},{row['track1']}" for row in first.rows[:2])
+    Path("seen.csv").write_text(f"track0,track1,decision\n{rejected},reject\n{accepted},accept\n")
+    for _ in range(2):  # the second time, each output replaces one of its own kind
+        ok(*words, "--reviewed", "seen.csv", "--summary", "table.csv", "--manifest", "own.csv", "--out", "links.csv")
+    assert rejected not in Path("links.csv").read_text()
+    assert Path("own.csv").read_text().count("reviewed-1") == 2
+
+    for option in ("--out", "--summary", "--report"):
+        assert "is not a sameview" in refused(*words, option, "study/manifest.csv")
+    assert "--reviewed too" in refused(*words, "--manifest", "own.csv")
