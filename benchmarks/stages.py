@@ -1,11 +1,12 @@
 """extract, match, a DRnet epoch and shuffled reads, beside the stock way."""
 
 import shutil
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
@@ -18,7 +19,7 @@ from pipeline.datasets.records import Record
 from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.base import Job
-from pipeline.networks.presets import Network
+from pipeline.networks.presets import PRESETS, Network
 from pipeline.protocol.splits import Protocol
 from pipeline.reporting.tables import csv_text
 from pipeline.stages.extract import extract
@@ -32,8 +33,12 @@ if TYPE_CHECKING:
     from benchmarks.stock import Stock
 
 PAIRS_PER_IMAGE = 2  # in the row for both stages: the paper's 100,000 pairs of VeRi-776's 50,000 images
-EPOCH_PAIRS = 512
-READ_PAIRS = 8192
+VEHICLES = {"paper": 2, "aliked": 24}  # on a CPU, with two images each
+STOCK_BATCH = {"paper": 2, "aliked": 8}  # on a CPU, what the stock way tries beside single items
+GPU_SCALE = 16  # times as many of both on a GPU
+FULL_SIZE = 256  # of ResNet-50's input, where a preset takes no shortcut
+EPOCH_PAIRS = 256
+READ_PAIRS = 4096
 HEADER = [
     "Work",
     "Stock, ms each",
@@ -42,6 +47,7 @@ HEADER = [
     "Peak memory: stock, ours",
     "Of matrix rate",
     "Agreement",
+    "Stock's fastest setting",
 ]
 
 
@@ -62,11 +68,26 @@ class Bench:
     def cache(self, name: object = "cache") -> Cache:
         return Cache(self.folder / str(name))
 
-    def _stock(self) -> "Stock":
+    @property
+    def scale(self) -> int:
+        return 1 if self.resources.device == "cpu" else GPU_SCALE
+
+    @property
+    def epoch_pairs(self) -> int:
+        return EPOCH_PAIRS * (1 if self.resources.device == "cpu" else 100)
+
+    def _stock(self, **options: Any) -> "Stock":
         from benchmarks.stock import Stock
 
         assert self.resources.weights
-        return Stock(self.preset, self.resources.weights, self.resources.device)
+        return Stock(self.preset, self.resources.weights, self.resources.device, **options)
+
+    def stock_output(self, contender: str) -> Path:
+        return self.folder / f"{contender}.h5"
+
+    def stock_setting(self, contender: str) -> str:
+        with h5py.File(self.stock_output(contender)) as file:
+            return str(file.attrs["settings"])
 
     def our_extract(self) -> Work:
         def work() -> None:
@@ -75,9 +96,16 @@ class Bench:
 
         return work
 
-    def stock_extract(self) -> Work:
-        paths = [record.path for record in self.cache().extracted()[0].records]
-        return partial(self._stock().extract_all, paths, self.folder / "features.h5")
+    def stock_extract(self, contender: str, backbone_size: int | None = None) -> Work:
+        """With the backbone at the size that we run it at, unless another is given."""
+        from benchmarks.stock import read_images
+
+        dataset, networks = self.cache().extracted()
+        paths = [record.path for record in dataset.records]
+        stock = self._stock(backbone_size=backbone_size or networks.backbone.side)
+        for network in ("resnet", "detector"):
+            stock.tune(network, read_images(paths[: STOCK_BATCH[self.preset] * self.scale]))
+        return partial(stock.extract_all, paths, self.stock_output(contender))
 
     def our_match(self, layers: int | None) -> Work:
         root = shutil.copytree(self.folder / "cache", self.folder / str(layers))
@@ -88,20 +116,26 @@ class Bench:
 
         return work
 
-    def stock_match(self) -> Work:
-        """From our features, so that the two matchers are compared on the same points."""
-        run = self.cache(9).run()
-        features = open_pairs(self.cache(9), run).features
-        with h5py.File(self.folder / "given.h5", "w") as file:
+    def stock_match(self, contender: str, adaptive: bool) -> Work:
+        """From our features, so that the matchers are compared on the same points."""
+        from benchmarks.stock import read_pairs
+
+        run, stock, given = (
+            self.cache(9).run(),
+            self._stock(adaptive=adaptive),
+            self.folder / f"given to {contender}.h5",
+        )
+        features, pairs = open_pairs(self.cache(9), run).features, run.pairs["images"]
+        with h5py.File(given, "w") as file:
             for image in range(len(run.dataset.records)):
                 file.create_group(str(image)).update(agreement.as_stock(features, image))  # type: ignore[arg-type]
-        return partial(self._stock().match_all, self.folder / "given.h5", run.pairs["images"], self.folder / "pairs.h5")
+            stock.tune("matcher", read_pairs(file, pairs[: STOCK_BATCH[self.preset] * self.scale]))
+        return partial(stock.match_all, given, pairs, self.stock_output(contender))
 
     def epoch(self) -> Work:
         pairs, head = open_pairs(self.cache(9), self.cache(9).run()), make_head("drnet", {})
         head.device = self.resources.device
-        count = EPOCH_PAIRS * (1 if head.device == "cpu" else 50)
-        return partial(head.fit, pairs[np.arange(count) % len(pairs)], pairs[:8], Job(epochs=1))
+        return partial(head.fit, pairs[np.arange(self.epoch_pairs) % len(pairs)], pairs[:8], Job(epochs=1))
 
     def _shuffled(self) -> list[np.ndarray]:
         return np.split(np.random.default_rng(0).permutation(READ_PAIRS), READ_PAIRS // 256)
@@ -119,7 +153,7 @@ class Bench:
         from benchmarks.stock import read_group
 
         file = h5py.File(self.folder / "reads.h5", "w")
-        with h5py.File(self.folder / "pairs.h5") as given:
+        with h5py.File(self.stock_output("stock 9")) as given:
             record = read_group(given, 0)
         for number in range(READ_PAIRS):
             file.create_group(str(number)).update({name: record[name] for name in record if name.startswith("desc")})
@@ -128,7 +162,7 @@ class Bench:
     def agreement(self, stage: str) -> str:
         from benchmarks.stock import read_group
 
-        with h5py.File(self.folder / ("features.h5" if stage == "keypoints" else "pairs.h5")) as file:
+        with h5py.File(self.stock_output("stock" if stage == "keypoints" else "stock 9")) as file:
             theirs = [read_group(file, number) for number in range(len(file))]
         if stage == "keypoints":
             dataset, networks = self.cache().extracted()
@@ -143,7 +177,7 @@ class Bench:
         return f"{share:.2%} of {stage}; {low}, lowest {cosines.min():.4f}"
 
 
-def _operations(networks: list[Network], weights: Path | None) -> int:
+def _operations(networks: Sequence[Network], weights: Path | None) -> int:
     """FLOP of our own networks' convolutions and matrix products, for one item."""
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -164,63 +198,105 @@ def _operations(networks: list[Network], weights: Path | None) -> int:
     return total
 
 
-def _rows(data: Path, folder: Path, resources: Resources, turns: int, rate: float) -> Iterator[list[str]]:
-    def each(timings: dict[str, Timing], count: int) -> dict[str, Timing]:
-        return {name: Timing([s / count for s in timing.seconds], timing.peak) for name, timing in timings.items()}
+def _summed(*parts: tuple[int, Timing]) -> Timing:
+    seconds = sum(times * np.array(timing.seconds) for times, timing in parts)
+    return Timing(np.array(seconds).tolist(), max(timing.peak for _, timing in parts))
 
-    def summed(*parts: tuple[int, Timing]) -> Timing:
-        seconds = sum(times * np.array(timing.seconds) for times, timing in parts)
-        return Timing(np.array(seconds).tolist(), max(timing.peak for _, timing in parts))
 
-    def row(work: str, stock: Timing, ours: Timing, networks: list[Network], agrees: str = "") -> list[str]:
-        share = f"{_operations(networks, resources.weights) / ours.median / rate:.0%}" if networks else ""
+@dataclass(frozen=True)
+class Table:
+    """Measures the rows for one device. Later rows reuse the caches and the times of earlier ones."""
+
+    records: list[Record]
+    folder: Path
+    resources: Resources
+    turns: int
+    rate: float  # FLOP/s of a large matrix product
+    times: dict[str, Timing] = field(default_factory=dict)  # of one item, by preset and contender
+
+    def _bench(self, preset: str) -> Bench:
+        return Bench(self.folder / preset, preset, self.resources)
+
+    def _per_item(self, contenders: dict[str, Callable[[], Work]], count: Callable[[], int]) -> dict[str, Timing]:
+        timings = take_turns(contenders, self.turns)
+        return {name: Timing([s / count() for s in timing.seconds], timing.peak) for name, timing in timings.items()}
+
+    def _row(
+        self,
+        work: str,
+        stock: Timing,
+        ours: Timing,
+        networks: Sequence[Network] = (),
+        agrees: str = "",
+        setting: str = "",
+    ) -> list[str]:
+        share = f"{_operations(networks, self.resources.weights) / ours.median / self.rate:.0%}" if networks else ""
         times = (f"{1000 * timing.median:,.{1 if timing.median > 0.002 else 3}f}" for timing in (stock, ours))
         memory = f"{size_text(stock.peak)}, {size_text(ours.peak)}"
-        return [work, *times, ratio(stock.seconds, ours.seconds), memory, share, agrees]
+        return [work, *times, ratio(stock.seconds, ours.seconds), memory, share, agrees, setting]
 
-    records, extracts = read_dataset(data).records, {}
-    vehicles = np.random.default_rng(0).permutation(sorted({record.vehicle for record in records})).tolist()
-    for preset, count in (("paper", 4), ("aliked", 48)):
-        bench, chosen = (
-            Bench(folder / preset, preset, resources),
-            vehicles[: count * (1 if resources.device == "cpu" else 8)],
-        )
-        sample = [r._replace(type="") for v in chosen for r in [r for r in records if r.vehicle == v][:2]]
+    def extract(self, preset: str) -> Iterator[list[str]]:
+        bench = self._bench(preset)
+        vehicles = np.random.default_rng(0).permutation(sorted({record.vehicle for record in self.records})).tolist()
+        chosen = vehicles[: VEHICLES[preset] * bench.scale]
+        sample = [r._replace(type="") for v in chosen for r in [r for r in self.records if r.vehicle == v][:2]]
         write_manifest(bench.folder / "manifest.csv", sample)
-        timings = take_turns({"ours": bench.our_extract, "stock": bench.stock_extract}, turns)
-        extracts[preset] = timings = each(timings, len(sample))
-        networks = bench.cache().extracted()[1].extractors
-        yield row(f"extract, {preset}", timings["stock"], timings["ours"], networks, bench.agreement("keypoints"))
 
-    contenders = {
-        "9": partial(bench.our_match, 9),
-        "default": partial(bench.our_match, None),
-        "stock": bench.stock_match,
-    }
-    matches = take_turns(contenders, turns)  # type: ignore[arg-type]
-    matches = each(matches, len(bench.cache(9).run().pairs))
-    for name, layers, agrees in (("9", 9, bench.agreement("matches")), ("default", None, "")):
-        matcher = bench.cache(layers).run().networks.every[-1]
-        yield row(f"match, {matcher.options['layers']} layers", matches["stock"], matches[name], [matcher], agrees)
+        contenders = {"ours": bench.our_extract, "stock": partial(bench.stock_extract, "stock")}
+        if PRESETS[preset].backbone_options:
+            contenders["full size"] = partial(bench.stock_extract, "full size", FULL_SIZE)
+        times = self._per_item(contenders, lambda: len(sample))
+        self.times.update({f"{preset} {name}": timing for name, timing in times.items()})
+        networks, work = bench.cache().extracted()[1].extractors, f"extract, {preset}"
+        agrees = bench.agreement("keypoints")
+        yield self._row(work, times["stock"], times["ours"], networks, agrees, bench.stock_setting("stock"))
+        if "full size" in times:
+            work += f", against stock with ResNet-50 at {FULL_SIZE}"
+            yield self._row(work, times["full size"], times["ours"], setting=bench.stock_setting("full size"))
 
-    stock = summed((1, extracts["paper"]["stock"]), (PAIRS_PER_IMAGE, matches["stock"]))
-    ours = summed((1, extracts["aliked"]["ours"]), (PAIRS_PER_IMAGE, matches["default"]))
-    yield row(f"An image and {PAIRS_PER_IMAGE} pairs: aliked against stock paper", stock, ours, [])
-    count = EPOCH_PAIRS * (1 if resources.device == "cpu" else 50)
-    epoch = each(take_turns({"ours": bench.epoch}, turns), count)["ours"]
-    for preset, timings in extracts.items():
-        uncached = summed((2, timings["stock"]), (1, matches["stock"]), (1, epoch))
-        yield row(f"A pair of a DRnet epoch, against running {preset}'s networks", uncached, epoch, [])
-    reads = each(take_turns({"ours": bench.our_reads, "stock": bench.stock_reads}, turns), READ_PAIRS)
-    yield row(f"A shuffled read ({1 / reads['ours'].median:,.0f} pairs/s)", reads["stock"], reads["ours"], [])
+    def match(self) -> Iterator[list[str]]:
+        bench = self._bench("aliked")
+        contenders: dict[str, Callable[[], Work]] = {
+            "ours 9": partial(bench.our_match, 9),
+            "ours": partial(bench.our_match, None),
+            "stock 9": partial(bench.stock_match, "stock 9", adaptive=False),
+            "adaptive": partial(bench.stock_match, "adaptive", adaptive=True),
+        }
+        times = self._per_item(contenders, lambda: len(bench.cache(9).run().pairs))
+        fastest = min(("stock 9", "adaptive"), key=lambda name: times[name].median)
+        self.times["match stock"] = times[fastest]
+        nine, default = ([bench.cache(layers).run().networks.every[-1]] for layers in (9, None))
+        agrees, setting = bench.agreement("matches"), bench.stock_setting("stock 9")
+        yield self._row("match, 9 layers", times["stock 9"], times["ours 9"], nine, agrees, setting)
+        setting = f"{'early exit and pruning' if fastest == 'adaptive' else '9 layers'}; {bench.stock_setting(fastest)}"
+        yield self._row("match, aliked's defaults", times[fastest], times["ours"], default, setting=setting)
+
+        stock = _summed((1, self.times["paper stock"]), (PAIRS_PER_IMAGE, times[fastest]))
+        ours = _summed((1, self.times["aliked ours"]), (PAIRS_PER_IMAGE, times["ours"]))
+        yield self._row(f"An image and {PAIRS_PER_IMAGE} pairs: aliked against stock paper", stock, ours)
+
+    def training(self) -> Iterator[list[str]]:
+        bench = self._bench("aliked")
+        epoch = self._per_item({"ours": bench.epoch}, lambda: bench.epoch_pairs)["ours"]
+        for preset in VEHICLES:
+            uncached = _summed((2, self.times[f"{preset} stock"]), (1, self.times["match stock"]), (1, epoch))
+            yield self._row(f"A pair of a DRnet epoch, against running {preset}'s networks", uncached, epoch)
+        reads = self._per_item({"ours": bench.our_reads, "stock": bench.stock_reads}, lambda: READ_PAIRS)
+        yield self._row(f"A shuffled read ({1 / reads['ours'].median:,.0f} pairs/s)", reads["stock"], reads["ours"])
+
+    def rows(self) -> Iterator[list[str]]:
+        return chain(self.extract("paper"), self.extract("aliked"), self.match(), self.training())
 
 
 def run(data: Path, folder: Path, weights: Path, turns: int) -> None:
     import torch
 
     for device in ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]:
-        name, rate = machine() if device == "cpu" else torch.cuda.get_device_name(device), matrix_throughput(device)
+        processor = f"{machine()} with {torch.backends.cpu.get_cpu_capability()}"
+        name, rate = processor if device == "cpu" else torch.cuda.get_device_name(device), matrix_throughput(device)
         title = f"Stages on {name}, whose matrix rate is {rate / 1e9:,.0f} GFLOP/s; {turns} turns"
-        show(title, HEADER, _rows(data, folder / device[:3], Resources(weights, device), turns, rate))
+        table = Table(read_dataset(data).records, folder / device[:3], Resources(weights, device), turns, rate)
+        show(title, HEADER, table.rows())
+    print("\nRatios depend on the processor, and most on whether it has AVX-512.")
     if not torch.cuda.is_available():
         print("\nThere is no CUDA device, so the GPU is not measured.")

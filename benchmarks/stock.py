@@ -1,20 +1,25 @@
-"""The stock way, as hloc works: eager torch, one image or pair at a time, an HDF5 group for each.
+"""The stock way, as hloc works: eager torch, and an HDF5 group for each image or pair.
 
 The networks are transformers' and kornia's own. The tests use them as the reference, too.
 """
 
 import re
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 import torch
 from kornia.feature import ALIKED
+from kornia.feature.lightglue import LightGlue
 from PIL import Image
 from transformers import ResNetConfig, ResNetModel, SuperPointConfig, SuperPointForKeypointDetection
 
+from benchmarks.timing import timed
 from pipeline.networks.features import Arrays
 from pipeline.networks.loading import load_weights
 from pipeline.networks.presets import PRESETS
@@ -22,7 +27,7 @@ from pipeline.networks.superpoint import BORDER, RADIUS, THRESHOLD
 from pipeline.networks.table import NETWORKS, superpoint
 from pipeline.networks.weights import locate
 
-BACKBONE_SIZE = 256
+TRIAL_SECONDS = 0.7  # for each setting of each network
 RESNET_NAMES = [
     (r"^embedder\.embedder\.convolution", "conv1"),
     (r"^embedder\.embedder\.normalization", "bn1"),
@@ -34,11 +39,46 @@ RESNET_NAMES = [
 ]
 
 
+@dataclass(frozen=True)
+class Setting:
+    """How one network is run."""
+
+    batch: int = 1
+    channels_last: bool = False
+
+    @property
+    def layout(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def __str__(self) -> str:
+        return f"{self.batch} at a time{', channels-last' if self.channels_last else ''}"
+
+
+def _batches(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _numpy(named: dict[str, torch.Tensor]) -> Arrays:
+    return {name: tensor.cpu().numpy() for name, tensor in named.items()}
+
+
 class Stock:
-    def __init__(self, preset: str, weights: Path, device: str = "cpu", size: int | None = None) -> None:
+    """`adaptive` leaves LightGlue as it comes, with early exit and pruning. Otherwise all points pass 9 layers."""
+
+    def __init__(
+        self,
+        preset: str,
+        weights: Path,
+        device: str = "cpu",
+        size: int | None = None,
+        backbone_size: int = 256,
+        adaptive: bool = False,
+    ) -> None:
         self.preset, self.weights, self.device = PRESETS[preset], weights, device
         defaults = NETWORKS[str(self.preset.detector)].defaults
         self.size, self.points = size or defaults["size"], defaults["points"]
+        self.backbone_size, self.adaptive = backbone_size, adaptive
+        self.settings: dict[str, Setting] = {}  # of `resnet`, `detector` and `matcher`, once they are tuned
 
     def _loaded(self, module: torch.nn.Module, name: str, renames: Iterable) -> torch.nn.Module:
         state, own = load_weights(NETWORKS[name], locate(name, self.weights))[0].state_dict(), {}
@@ -67,63 +107,127 @@ class Stock:
 
     @cached_property
     def matcher(self) -> torch.nn.Module:
-        """kornia's LightGlue, with all 9 layers."""
-        name = self.preset.matcher
-        return load_weights(NETWORKS[name], locate(name, self.weights))[0].to(self.device)
+        exhaustive = {} if self.adaptive else {"depth_confidence": -1, "width_confidence": -1, "filter_threshold": 0.0}
+        width = NETWORKS[str(self.preset.detector)].width  # type: ignore[attr-defined]
+        return self._loaded(LightGlue(None, input_dim=width, **exhaustive), self.preset.matcher, [])
 
-    def _tensor(self, image: Image.Image, side: int) -> torch.Tensor:
-        pixels = np.atleast_3d(np.array(image.resize((side, side), Image.Resampling.BILINEAR)))
-        return torch.from_numpy(pixels).to(self.device).permute(2, 0, 1)[None].float() / 255
+    def _pixels(self, images: Iterable[Image.Image], side: int, setting: Setting) -> torch.Tensor:
+        squares = np.stack([np.atleast_3d(image.resize((side, side), Image.Resampling.BILINEAR)) for image in images])
+        pixels = torch.from_numpy(squares).to(self.device).permute(0, 3, 1, 2)
+        return pixels.to(torch.float32, memory_format=setting.layout) / 255
 
-    @torch.inference_mode()
-    def describe(self, image: Image.Image) -> Arrays:
-        """Keypoints are in the square that the detector saw."""
+    def _pool(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:
         mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=self.device)[..., None, None]
-        pooled = self.resnet((self._tensor(image, BACKBONE_SIZE) - mean) / std).pooler_output.flatten()
-        if self.preset.detector == "aliked":
-            found = self.detector(self._tensor(image, self.size))[0]
-            points = found.keypoints, found.keypoint_scores, found.descriptors
-        else:
-            found = self.detector(self._tensor(image.convert("L"), self.size))
-            keypoints = (found.keypoints[0] * self.size).round()
-            kept = (keypoints < self.size - BORDER).all(1).nonzero()[:, 0]
-            kept = kept[found.scores[0, kept].argsort(descending=True)[: self.points]]
-            points = keypoints[kept], found.scores[0, kept], found.descriptors[0, kept]
-        named = dict(zip(("keypoints", "scores", "descriptors", "pooled"), (*points, pooled)))
-        return {name: tensor.cpu().numpy() for name, tensor in named.items()}
+        pooled = self.resnet((self._pixels(images, self.backbone_size, setting) - mean) / std).pooler_output
+        return [{"pooled": vector} for vector in pooled.flatten(1).cpu().numpy()]
 
-    @torch.inference_mode()
-    def match(self, sides: Iterable[Arrays]) -> Arrays:
-        """The match list with no threshold, and each side's refined descriptors."""
-        size, refined = torch.tensor([[self.size] * 2], device=self.device), []
+    def _detect(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:
+        if self.preset.detector == "aliked":
+            found = self.detector(self._pixels(images, self.size, setting))
+            points = [(one.keypoints, one.keypoint_scores, one.descriptors) for one in found]
+        else:
+            found, points = (
+                self.detector(self._pixels((image.convert("L") for image in images), self.size, setting)),
+                [],
+            )
+            for shares, scores, descriptors, real in zip(found.keypoints, found.scores, found.descriptors, found.mask):
+                keypoints = (shares * self.size).round()
+                kept = (real.bool() & (keypoints < self.size - BORDER).all(1)).nonzero()[:, 0]
+                kept = kept[scores[kept].argsort(descending=True)[: self.points]]
+                points.append((keypoints[kept], scores[kept], descriptors[kept]))
+        return [_numpy(dict(zip(("keypoints", "scores", "descriptors"), one))) for one in points]
+
+    def _glue(self, pairs: Sequence[Sequence[Arrays]], setting: Setting) -> list[Arrays]:
+        """kornia takes no padding, so a batch is cut wherever the numbers of points change."""
+        runs = groupby(pairs, lambda pair: [len(side["keypoints"]) for side in pair])
+        return [record for _, run in runs for record in self._glue_alike(list(run))]
+
+    def _glue_alike(self, pairs: Sequence[Sequence[Arrays]]) -> list[Arrays]:
+        size, refined = torch.tensor([[self.size] * 2] * len(pairs), device=self.device), []
         given = {
             f"image{number}": {"image_size": size}
             | {
-                name: torch.tensor(side[name][None], device=self.device).float()
+                name: torch.tensor(np.stack([side[name] for side in sides]), device=self.device).float()
                 for name in ("keypoints", "descriptors")
             }
-            for number, side in enumerate(sides)
+            for number, sides in enumerate(zip(*pairs))
         }
-        self.matcher.conf.filter_threshold = 0.0  # type: ignore[union-attr]
         last = self.matcher.get_submodule("transformers.8")
         with last.register_forward_hook(lambda module, inputs, outputs: refined.extend(outputs)):
             found = self.matcher(given)
         named = {"matches": found["matches0"], "match_scores": found["matching_scores0"]}
-        for number, descriptors in enumerate(refined):
-            best = found[f"matching_scores{number}"][0].topk(min(self.preset.k, descriptors.shape[1])).indices
-            named |= {f"indices{number}": best[None], f"descriptors{number}": descriptors[:, best].half()}
-        return {name: tensor[0].cpu().numpy() for name, tensor in named.items()}
+        for number, descriptors in enumerate([] if self.adaptive else refined):  # pruning loses their numbering
+            best = found[f"matching_scores{number}"].topk(min(self.preset.k, descriptors.shape[1])).indices
+            chosen = descriptors.take_along_dim(best[..., None], 1).half()
+            named |= {f"indices{number}": best, f"descriptors{number}": chosen}
+        return [dict(zip(named, rows)) for rows in zip(*_numpy(named).values())]
 
-    def extract_all(self, paths: Iterable[str], out: Path) -> None:
+    @torch.inference_mode()
+    def _run(self, network: str, items: Sequence[Any]) -> list[Arrays]:
+        steps: dict[str, Callable[..., list[Arrays]]] = {
+            "resnet": self._pool,
+            "detector": self._detect,
+            "matcher": self._glue,
+        }
+        setting = self.settings.get(network, Setting())
+        return [record for batch in _batches(items, setting.batch) for record in steps[network](batch, setting)]
+
+    def _use(self, network: str, setting: Setting) -> None:
+        self.settings[network] = setting
+        getattr(self, network).to(memory_format=setting.layout)
+
+    def tune(self, network: str, items: Sequence[Any]) -> None:
+        """Tries the items singly and as one batch, in each memory layout, and keeps the fastest setting."""
+
+        def fastest_run(setting: Setting) -> float:
+            self._use(network, setting)
+            seconds: list[float] = []
+            while sum(seconds) < TRIAL_SECONDS:
+                seconds.append(timed(partial(self._run, network, items)))
+            return min(seconds)
+
+        self._use(network, Setting())
+        self._run(network, items[:1])  # the first call's costs belong to no setting
+        layouts = [False] if network == "matcher" else [False, True]
+        settings = [Setting(batch, channels_last) for batch in (1, len(items)) for channels_last in layouts]
+        self._use(network, min(settings, key=fastest_run))
+
+    def _describe(self, images: Sequence[Image.Image]) -> list[Arrays]:
+        return [pooled | points for pooled, points in zip(self._run("resnet", images), self._run("detector", images))]
+
+    def describe(self, image: Image.Image) -> Arrays:
+        """Keypoints are in the square that the detector saw."""
+        return self._describe([image])[0]
+
+    def match(self, sides: Iterable[Arrays]) -> Arrays:
+        """The match list, and unless adaptive, with no threshold and with each side's refined descriptors."""
+        return self._run("matcher", [list(sides)])[0]
+
+    def _store(self, items: Sequence[Any], compute: Callable[[Sequence[Any]], list[Arrays]], out: Path) -> None:
+        batch = max((setting.batch for setting in self.settings.values()), default=1)
         with h5py.File(out, "w") as file:
-            for number, path in enumerate(paths):
-                record = self.describe(Image.open(path).convert("RGB"))
-                file.create_group(str(number)).update(record | {"descriptors": record["descriptors"].astype("f2")})
+            file.attrs["settings"] = "; ".join(f"{network} {setting}" for network, setting in self.settings.items())
+            for number, record in enumerate(record for part in _batches(items, batch) for record in compute(part)):
+                file.create_group(str(number)).update(record)
+
+    def extract_all(self, paths: Sequence[str], out: Path) -> None:
+        def compute(part: Sequence[str]) -> list[Arrays]:
+            records = self._describe(read_images(part))
+            return [record | {"descriptors": record["descriptors"].astype("f2")} for record in records]
+
+        self._store(paths, compute, out)
 
     def match_all(self, features: Path, pairs: np.ndarray, out: Path) -> None:
-        with h5py.File(features) as given, h5py.File(out, "w") as file:
-            for number, pair in enumerate(pairs):
-                file.create_group(str(number)).update(self.match(read_group(given, image) for image in pair))
+        with h5py.File(features) as given:
+            self._store(list(pairs), lambda part: self._run("matcher", read_pairs(given, part)), out)
+
+
+def read_images(paths: Iterable[str]) -> list[Image.Image]:
+    return [Image.open(path).convert("RGB") for path in paths]
+
+
+def read_pairs(file: h5py.File, pairs: Iterable[np.ndarray]) -> list[list[Arrays]]:
+    return [[read_group(file, image) for image in pair] for pair in pairs]
 
 
 def read_group(file: h5py.File, number: int) -> Arrays:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -10,7 +11,7 @@ from PIL import Image
 
 from benchmarks import agreement
 from benchmarks.seeded import paper_model
-from benchmarks.stock import Stock
+from benchmarks.stock import Setting, Stock, read_group
 from pipeline.datasets.images import decode, square
 from pipeline.errors import SameviewError
 from pipeline.execution import runtime
@@ -18,6 +19,7 @@ from pipeline.execution.runner import Resources
 from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.loading import load_weights
+from pipeline.networks.matchers import NearestNeighbours, Pruned
 from pipeline.networks.table import NETWORKS
 from pipeline.networks.weights import WeightsUnavailable, build, for_extraction, identify, locate, with_matcher
 from tests.helpers import OPEN_SET
@@ -41,7 +43,8 @@ def computed(preset, folder, images, size=None, layers=None, device="cpu"):
 
 def assert_equals_stock(preset, folder, images, size=None, device="cpu"):
     read, record = computed(preset, folder, images, size, 9, device)
-    stock, sides = Stock(preset, folder, size=size), [agreement.as_stock(read, image) for image in (0, 1)]
+    stock = Stock(preset, folder, size=size, backbone_size=read.networks.backbone.side)
+    sides = [agreement.as_stock(read, image) for image in (0, 1)]
     for ours, image in zip(sides, images):
         shared, cosines = agreement.of_images(ours, stock.describe(image))
         assert shared >= 0.99
@@ -142,6 +145,38 @@ def test_a_batch_equals_its_pairs_and_padding_is_never_chosen(preset, weights):
         assert matches.max() < count[1]
         assert (matches[count[0] :] == -1).all()
     assert all(output.isfinite().all() for output in together)
+
+
+def test_pruning_gives_the_matches_of_the_points_that_it_keeps_under_their_own_numbers():
+    descriptors, positions, valid = padded_pairs([(48, 48), (10, 40), (0, 30)])
+    shuffle = torch.randperm(48)
+    descriptors[:, 1, 16:] *= -1  # only the first 16 points have a counterpart
+    descriptors, valid = descriptors[:, :, shuffle], valid[:, :, shuffle]
+    descriptors[:, 1], valid[:, 1] = descriptors[:, 1].roll(1, 1), valid[:, 1].roll(1, 1)
+    _, kept_positions, indices, _, matches, scores = Pruned(NearestNeighbours(12), 16)(descriptors, positions, valid)
+
+    paired = (shuffle < 16) & valid[:, 0]
+    assert torch.equal(matches, torch.where(paired, (torch.arange(48) + 1) % 48, -1))
+    assert torch.equal(scores > 0, paired)
+    assert (indices >= 0).sum(2).tolist() == [[12, 12], [10, 12], [0, 12]]
+    at_indices = positions.take_along_dim(indices.clamp(min=0)[..., None], 2) * (indices >= 0)[..., None]
+    assert torch.equal(kept_positions, at_indices)
+
+
+@pytest.mark.parametrize("preset", ["paper", "aliked"])
+def test_the_stock_way_gives_the_same_in_batches_and_channels_last(preset, weights, sample, tmp_path):
+    paths, found = sorted(sample.rglob("*.jpg"))[:3], []
+    stock = Stock(preset, weights, size=64, backbone_size=64)
+    for setting in (Setting(), Setting(2, channels_last=True)):
+        stock.settings = dict.fromkeys(("resnet", "detector", "matcher"), setting)
+        stock.extract_all(paths, tmp_path / "features.h5")
+        stock.match_all(tmp_path / "features.h5", np.array([[0, 1], [0, 1], [1, 2]]), tmp_path / "pairs.h5")
+        with h5py.File(tmp_path / "features.h5") as images, h5py.File(tmp_path / "pairs.h5") as pairs:
+            found.append([(read_group(images, number), read_group(pairs, number)) for number in range(3)])
+    for (image, pair), (tuned_image, tuned_pair) in zip(*found):
+        shared, cosines = agreement.of_images(tuned_image, image)
+        assert shared == 1 and cosines.min() > 0.999
+        assert np.sort(tuned_pair["match_scores"]) == pytest.approx(np.sort(pair["match_scores"]), abs=1e-3)
 
 
 def test_keypoints_are_in_the_original_images_pixels(real_weights):

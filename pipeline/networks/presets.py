@@ -1,6 +1,6 @@
 """The presets, and what identifies a network's outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import InitVar, asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,22 +14,25 @@ T = TypeVar("T")
 
 MAX_SIZE = 1536
 MAX_POINTS = 2048
+FEWEST_KEPT = 128  # pruning goes no lower
 
 
 @dataclass(frozen=True)
 class Preset:
-    """Names from the table of networks, and the matcher's defaults."""
+    """Names from the table of networks, the matcher's defaults, and the shortcuts, which change outputs."""
 
     backbone: str
     detector: str | None  # None: the backbone's grid gives the points
     matcher: str
     layers: int = 0
     k: int = 32
+    backbone_options: Options = field(default_factory=dict)
+    prunes: bool = False  # whether the matcher gets only half of the points, unless --layers is given
 
 
 PRESETS = {
     "paper": Preset("resnet", "superpoint", "lightglue_superpoint", layers=9),
-    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5),
+    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5, backbone_options={"size": 128}, prunes=True),
     "dense": Preset("resnet", None, "nearest"),
     "fast": Preset("resnet18", None, "nearest"),
 }
@@ -134,6 +137,22 @@ class Networks:
         return self.detector.options["points"] if self.detector else GRID * GRID
 
 
+def _predates_shortcuts(networks: Networks) -> bool:
+    """Whether they were extracted before their preset had its `backbone_options` and its pruning."""
+    chosen = PRESETS[networks.preset]
+    return networks.backbone.name == chosen.backbone and bool(chosen.backbone_options) and not networks.backbone.options
+
+
+def as_begun(networks: Networks, last: Networks | None, is_cached: Callable[[Network], bool]) -> Networks:
+    """A cache that began without its preset's shortcuts goes on without them, and so recomputes nothing."""
+    earlier = replace(networks, backbone=replace(networks.backbone, options={}))
+    if not _predates_shortcuts(earlier):
+        return networks
+    was_last = last and (last.preset, last.backbone) == (earlier.preset, earlier.backbone)
+    is_stored = all(map(is_cached, earlier.extractors)) and not is_cached(networks.backbone)
+    return earlier if was_last or is_stored else networks
+
+
 def detector_options(preset: str, size: int | None, points: int | None) -> Options:
     name = _known(PRESETS, preset).detector
     if not name:
@@ -158,8 +177,7 @@ def matcher_options(networks: Networks, layers: int | None, k: int | None) -> Op
         raise SameviewError(f"--layers is {layers}, but the {networks.preset} preset has {allowed}.")
     if k and k > networks.points:
         raise SameviewError(f"--k is {k}, but an image has {networks.points} points. Lower it.")
-    return {
-        "layers": layers or chosen.layers,
-        "k": k or min(chosen.k, networks.points),
-        "points": networks.points,
-    }
+    options = {"layers": layers or chosen.layers, "k": k or min(chosen.k, networks.points), "points": networks.points}
+    keep = max(networks.points // 2, FEWEST_KEPT, options["k"])
+    prunes = chosen.prunes and not layers and not _predates_shortcuts(networks)
+    return options | {"keep": keep} if prunes and keep < networks.points else options

@@ -41,9 +41,10 @@ def _join_projections(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _assemble(stock: Module, options: Options) -> Module:
-    from pipeline.networks.matchers import Glue
+    from pipeline.networks.matchers import Glue, Pruned
 
-    return Glue(stock, options["layers"], options["k"])
+    glue = Glue(stock, options["layers"], options["k"])
+    return Pruned(glue, options["keep"]) if "keep" in options else glue
 
 
 def _entry(detector: str, given_width: int, repository: str, file: str) -> Matcher:
