@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import SameviewError
+from pipeline.networks.backbones.choice import BackboneChoice
 from pipeline.networks.presets import Networks
 from pipeline.protocol.splits import Protocol
 from pipeline.storage.files import fingerprint, write_bytes
@@ -50,6 +51,7 @@ class State:
     weights: str | None = None  # the last folder of weights
     extract: LastExtract | None = None
     match: LastMatch | None = None
+    backbone: BackboneChoice | None = None  # the last extract's, unless that was the preset's own
 
     @property
     def current_match(self) -> LastMatch | None:
@@ -74,7 +76,8 @@ def _parse(saved: dict[str, Any]) -> State:
     if match:
         parsed = {"networks": Networks.parse(match["networks"]), "options": _parse_options(match["options"])}
         match = LastMatch(**match | parsed)
-    return State(saved.get("weights"), extract, match)
+    backbone = BackboneChoice(**saved["backbone"]) if "backbone" in saved else None
+    return State(saved.get("weights"), extract, match, backbone)
 
 
 def read_state(root: Path) -> State:

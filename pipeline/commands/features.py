@@ -49,6 +49,20 @@ def extract(
     ] = None,
     size: Annotated[int | None, Option(min=1, help="The side of the square that the detector sees.")] = None,
     points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
+    backbone: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A hub vision model, its folder, an ONNX file, or a bot-full or transreid model file. Default: the "
+            "cache's last. `preset` goes back to the preset's own.",
+        ),
+    ] = None,
+    backbone_pixels: Annotated[
+        str | None,
+        Option(metavar="SCALE", help="Its input: 0-255 (fast-reid), imagenet (torchreid), 0-1, or signed (-1 to 1)."),
+    ] = None,
+    backbone_size: Annotated[str | None, Option(metavar="HxW", help="Its images' size. Default: its own.")] = None,
+    backbone_output: Annotated[str | None, Option(metavar="NAME", help="The ONNX output with the features.")] = None,
     levels: o.Levels = None,
     cache: o.CacheDir = o.CACHE,
     weights: o.Weights = None,
@@ -58,9 +72,11 @@ def extract(
     """Store each image's keypoints and backbone features."""
     from pipeline.cache.folder import Cache
     from pipeline.execution.runner import Resources
+    from pipeline.networks.backbones.choice import BackboneChoice
     from pipeline.stages.extract import extract
 
-    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, _names(levels))
+    choice = BackboneChoice(backbone, backbone_pixels, backbone_size, backbone_output)
+    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, _names(levels), choice)
 
 
 @app.command()

@@ -1,35 +1,43 @@
 """The CPU's runtime: a network exported to ONNX once, kept on disk, and run by ONNX Runtime without torch."""
 
 import io
+import os
+import re
+import tempfile
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.errors import log
+from pipeline.networks.notes import home
 from pipeline.networks.presets import Network
-from pipeline.networks.weights import build, home
+from pipeline.networks.sessions import cpu_session
+from pipeline.networks.weights import build
 from pipeline.storage.files import fingerprint, write_bytes
+
+MOST_BYTES = 2**31  # of kept graphs. Each trained model has its own, of up to hundreds of MB
+INPUT_NAME = re.compile(r"argument(\d+)")
+STDOUT = 1
 
 
 class Compiled:
     """Runs items one by one: on a CPU one item's activations stay in cache, and a batch's do not."""
 
     def __init__(self, graph: bytes, threads: int) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # errors reach us as exceptions
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.names = [given.name for given in self.session.get_inputs()]
+        self.session = cpu_session(graph, threads)
+        # The exporter drops an unused input, so ours carry their places in their names.
+        names = [given.name for given in self.session.get_inputs()]
+        self.places = {
+            name: int(ours[1]) if (ours := INPUT_NAME.fullmatch(name)) else i for i, name in enumerate(names)
+        }
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        feeds = ({name: x[None] for name, x in zip(self.names, item)} for item in zip(*inputs))
+        feeds = ({name: item[place][None] for name, place in self.places.items()} for item in zip(*inputs))
         return [np.concatenate(parts) for parts in zip(*(self.session.run(None, feed) for feed in feeds))]
 
 
@@ -40,26 +48,53 @@ def _definitions() -> str:
     return fingerprint([path.read_text("utf-8") for path in files])
 
 
+@contextmanager
+def _without_graph_dump() -> Iterator[None]:
+    """A failed export prints its graph from C++ to standard output, where results go. What came before is passed on."""
+    with tempfile.TemporaryFile() as caught, open(os.dup(STDOUT), "wb") as stdout:
+        os.dup2(caught.fileno(), STDOUT)
+        try:
+            yield
+        finally:
+            os.dup2(stdout.fileno(), STDOUT)
+            caught.seek(0)
+            stdout.write(caught.read().partition(b"Torch IR graph")[0])
+
+
 def _export(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
     import torch
 
     log.info("Compiling %s for this CPU, once.", network.name)
     module, inputs = build(network, folder), tuple(torch.tensor(x[:1]) for x in example)
+    names, buffer = [f"argument{place}" for place in range(len(inputs))], io.BytesIO()
     # The tracing exporter takes about a second a network. It warns of fixed shapes, which are what we want.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(module, inputs, buffer := io.BytesIO(), dynamo=False, opset_version=20)  # type: ignore[arg-type]
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_graph_dump():
+        torch.onnx.export(module, inputs, buffer, input_names=names, dynamo=False, opset_version=20)  # type: ignore[arg-type]
     return buffer.getvalue()
+
+
+def _make_room(needed: int) -> None:
+    """Deletes the graphs that have gone unused the longest."""
+    with suppress(FileNotFoundError):  # another process is doing the same
+        for path in sorted(home().glob("*.onnx"), key=os.path.getmtime, reverse=True):
+            needed += path.stat().st_size
+            if needed > MOST_BYTES:
+                path.unlink()
 
 
 def graph_of(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
     """The network as ONNX, exported once and kept under its own checksum."""
     stem = f"{network.key}-{_definitions()}"
     for path in home().glob(f"{stem}-*.onnx"):
-        graph = path.read_bytes()
-        if path.stem == f"{stem}-{zlib.crc32(graph):08x}":
-            return graph
+        with suppress(OSError):  # the folder may be read-only
+            os.utime(path)
+        with suppress(FileNotFoundError):  # another process has just made room
+            graph = path.read_bytes()
+            if path.stem == f"{stem}-{zlib.crc32(graph):08x}":
+                return graph
     graph = _export(network, folder, example)
     try:
+        _make_room(len(graph))
         write_bytes(home() / f"{stem}-{zlib.crc32(graph):08x}.onnx", graph)
     except OSError as error:
         log.warning("Cannot keep it in %s (%s). Set XDG_CACHE_HOME to a folder with room.", home(), error.strerror)

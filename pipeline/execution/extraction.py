@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from pipeline.datasets.images import MAX_PIXELS, ImageLike, Unreadable, decode, digest, read_bytes
 from pipeline.errors import SameviewError
 from pipeline.execution.runner import slowest
-from pipeline.execution.runtime import Engine, Tick
+from pipeline.execution.runtime import Engine, Tick, fixed_batch
 from pipeline.networks import features
 from pipeline.networks.features import Arrays
 from pipeline.networks.presets import Network
@@ -82,7 +82,8 @@ def extract(
     images: list[list[int]] = [[] for _ in networks]
     records: list[list[Arrays]] = [[] for _ in networks]
     unreadable = {}
-    for batch in engine.batches(slowest(networks), len(sources), tick):
+    paced_by = max([slowest(networks), *networks], key=fixed_batch)
+    for batch in engine.batches(paced_by, len(sources), tick):
         inputs: list[list[Arrays]] = [[] for _ in networks]
         for image in range(len(sources))[batch]:
             asking = np.flatnonzero(wanted[image]).tolist()

@@ -32,6 +32,11 @@ def _runtime(device: str) -> str:
     return chosen if device == "cpu" else "torch"
 
 
+def fixed_batch(network: Network) -> int:
+    """An ONNX file may take just so many images, and then fewer cost as much."""
+    return network.options["batch"] if network.entry.exported else 1
+
+
 @dataclass(frozen=True)
 class Engine:
     """Where networks run. It holds settings only, so a worker can be sent one; each process loads a network once."""
@@ -52,6 +57,8 @@ class Engine:
             return loaded(*inputs)
 
     def _load(self, network: Network, device: str, example: Sequence[np.ndarray]) -> Loaded:
+        if network.entry.exported:
+            return build(network, self.weights)(self.threads if device == "cpu" else cores())
         if _runtime(device) == "onnx":
             try:
                 return Compiled(graph_of(network, self.weights, example), self.threads)
@@ -67,6 +74,8 @@ class Engine:
         on_cpu = devices(self.device)[0] == "cpu"
         if network.reads:
             return 8 if on_cpu else 256
+        if (fixed := fixed_batch(network)) > 1:
+            return fixed
         return max(1, (2**17 if on_cpu else 2**23) // max(network.side, 128) ** 2)
 
     def batches(self, network: Network, items: int, tick: Tick) -> Iterator[slice]:

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from pipeline.datasets.images import THUMBNAIL
+from pipeline.datasets.images import THUMBNAIL, square
+from pipeline.networks.maps import grid_of_map
 
 Arrays = dict[str, np.ndarray]
 Options = dict[str, Any]  # plain JSON values, all of which enter the cache key
 Module = Any  # a torch.nn.Module
 
 GRID = 16
+GIVEN_WIDTH = 128  # of the grid of a backbone that the user gives
 GRID_SCALE = 256  # unit vectors of about 128 values, stored as int8
 PAIR_TYPES = {
     "descriptors": "f2",
@@ -77,6 +80,7 @@ class Entry:
     source: Source | None = None
     learned: bool = False  # whether a model file's arrays give parameters, or differences from the pretrained ones
     half: bool = True  # whether a GPU may run it in float16
+    exported: bool = False  # whether it is ONNX already. Its module, given a number of threads, then runs on arrays
     version: int = 1  # raise it whenever the same weights and options come to give other outputs
 
     @property
@@ -102,8 +106,15 @@ class Encoder(Entry):
     def side(self, options: Options) -> int:
         return options.get("size", self.size)
 
+    def pixels(self, image: Image.Image, options: Options) -> np.ndarray:
+        return square(image.convert("L") if self.grey else image, self.side(options))
+
     def output_columns(self, options: Options) -> dict[str, Column]:
         return self.outputs(options)
+
+    def output_shapes(self, options: Options) -> dict[str, tuple[int, ...]]:
+        """Of what the module returns, which `finish` makes into the columns."""
+        return {name: column.shape for name, column in self.output_columns(options).items()}
 
     def columns(self, options: Options) -> dict[str, Column]:
         of_image = {"size": Column("i4", (2,)), "thumbnail": Column("u1", (THUMBNAIL, THUMBNAIL, 3))}
@@ -128,6 +139,38 @@ class Backbone(Encoder):
         # A narrower unit vector has larger values, and so a smaller scale.
         scale = min(GRID_SCALE, max(127, round(GRID_SCALE * math.sqrt(self.width / 128))))
         return {"pooled": Column("f2", (self.pooled,)), "grid": Column("i1", (GRID * GRID, self.width), scale)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenBackbone(Backbone):
+    """What `extract --backbone` names. Returns pooled features (B, D), a map (B, C, H, W), or both in that order.
+
+    Its options include those `shapes`, and its images' `frame`, as height and width. `build` is also given its `path`.
+    """
+
+    size: int = 0
+    pooled: int = 0
+    width: int = GIVEN_WIDTH
+    half: bool = False  # nothing says that it stays finite in float16
+
+    def side(self, options: Options) -> int:
+        return max(options["frame"])
+
+    def pixels(self, image: Image.Image, options: Options) -> np.ndarray:
+        height, width = options["frame"]
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+    def output_shapes(self, options: Options) -> dict[str, tuple[int, ...]]:
+        return {"pooled" if len(shape) == 1 else "map": tuple(shape) for shape in options["shapes"]}
+
+    def output_columns(self, options: Options) -> dict[str, Column]:
+        grid = super().output_columns(options) if "map" in self.output_shapes(options) else {}
+        return grid | {"pooled": Column("f2", (options["shapes"][0][0],))}
+
+    def finish(self, outputs: Arrays, sizes: np.ndarray, options: Options) -> Arrays:
+        if (maps := outputs.get("map")) is None:
+            return outputs
+        return {"pooled": maps.mean((2, 3), "f4"), "grid": grid_of_map(maps, GRID, self.width)} | outputs
 
 
 @dataclass(frozen=True, kw_only=True)

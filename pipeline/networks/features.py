@@ -8,8 +8,9 @@ from PIL import Image
 
 from pipeline.datasets.images import THUMBNAIL, square
 from pipeline.errors import SameviewError
-from pipeline.networks.entry import GRID, Arrays, Column
+from pipeline.networks.entry import GIVEN_WIDTH, GRID, Arrays
 from pipeline.networks.entry import PAIR_TYPES as PAIR_TYPES
+from pipeline.networks.maps import grid_of_vector
 from pipeline.networks.presets import Network, Networks
 
 Read = Callable[[str, np.ndarray], np.ndarray]  # a column's rows, for an index of any shape
@@ -31,6 +32,11 @@ def cells(side: int) -> np.ndarray:
     return (np.indices((side, side), "f4")[::-1].reshape(2, -1).T + 0.5) * (2 / side) - 1
 
 
+def cell_scores() -> np.ndarray:
+    """(GRID²,) scores of the cells as points, highest in the middle."""
+    return np.exp(-(cells(GRID) ** 2).sum(1))
+
+
 def record_bytes(network: Network) -> int:
     """What one entry takes on disk."""
     return sum(column.size for column in network.columns.values()) + KEY_BYTES["pair" if network.reads else "image"]
@@ -38,17 +44,16 @@ def record_bytes(network: Network) -> int:
 
 def prepare(network: Network, image: Image.Image, size: tuple[int, int] | None = None) -> Arrays:
     """All that a network needs of an image, so that a batch holds no full-size photo. `size` is a draft's true one."""
-    pixels = square(image.convert("L") if network.encoder.grey else image, network.side)
-    prepared = {"pixels": pixels, "size": np.array(size or image.size, "i4")}
+    prepared = {"pixels": network.encoder.pixels(image, network.options), "size": np.array(size or image.size, "i4")}
     return prepared | {"thumbnail": square(image, THUMBNAIL)} if network.encoder.thumbnail else prepared
 
 
-def _named(network: Network, columns: dict[str, Column], outputs: Sequence[np.ndarray]) -> Arrays:
-    """The module's outputs by column, if they are what its entry declares."""
-    shapes, declared = [output.shape[1:] for output in outputs], [column.shape for column in columns.values()]
+def _named(network: Network, expected: dict[str, tuple[int, ...]], outputs: Sequence[np.ndarray]) -> Arrays:
+    """The module's outputs by name, if they are what its entry declares."""
+    shapes, declared = [output.shape[1:] for output in outputs], list(expected.values())
     if shapes != declared:
         raise SameviewError(f"{network.name} gives the shapes {shapes}, but its entry declares {declared}.")
-    return _finite(network, dict(zip(columns, outputs)))
+    return _finite(network, dict(zip(expected, outputs)))
 
 
 def _finite(network: Network, arrays: Arrays) -> Arrays:
@@ -69,7 +74,7 @@ def _packed(network: Network, values: Arrays) -> Arrays:
 def describe(engine: Engine, network: Network, prepared: Sequence[Arrays]) -> Arrays:
     """The records of some prepared images."""
     given, entry = stack(prepared, np.stack), network.encoder
-    outputs = _named(network, entry.output_columns(network.options), engine.run(network, given["pixels"]))
+    outputs = _named(network, entry.output_shapes(network.options), engine.run(network, given["pixels"]))
     return _packed(network, given | entry.finish(outputs, given["size"], network.options))
 
 
@@ -93,13 +98,14 @@ class Features:
             # As LightGlue normalises: by the size of the image that the detector saw.
             share = (self("keypoints", images) + 0.5) / self("size", images)[..., None, :]
             return (2 * share - 1 - 1 / self._sources["keypoints"][0].side).astype("f4")
+        if column == "grid" and "pooled" in self._sources:  # the backbone has no map
+            return grid_of_vector(self("pooled", images), GRID, GIVEN_WIDTH)
         if column == "descriptors":
             return self("grid", images)
         if column not in ("positions", "scores"):
             names = " or ".join(network.name for network in self.networks.extractors)
             raise SameviewError(f"`{column}` does not come from {names}. Choose another preset or head.")
-        centres = cells(GRID)
-        values = centres if column == "positions" else np.exp(-(centres**2).sum(1))
+        values = cells(GRID) if column == "positions" else cell_scores()
         return np.broadcast_to(values, (*np.shape(images), *values.shape))
 
 
@@ -109,7 +115,8 @@ def match(engine: Engine, features: Features, pairs: np.ndarray) -> Arrays:
     assert matcher
     descriptors, valid = features("descriptors", pairs).astype("f4"), features("scores", pairs) > 0
     outputs = engine.run(matcher, descriptors, features("positions", pairs), valid)
-    return _packed(matcher, _named(matcher, matcher.columns, outputs))
+    shapes = {name: column.shape for name, column in matcher.columns.items()}
+    return _packed(matcher, _named(matcher, shapes, outputs))
 
 
 def in_memory(arrays: Arrays) -> Read:

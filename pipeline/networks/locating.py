@@ -27,19 +27,25 @@ def _source(name: str) -> Source:
     return source
 
 
-def downloads(name: str) -> list[Path]:
-    """Each revision that the hub's client has fetched: first the one that the table names, then `main`.
+def snapshots(repository: str, revision: str = "main") -> list[Path]:
+    """The folder of each revision that the hub's client has fetched: first that one, then `main`.
 
     This reads its documented folders, since importing the client takes longer than all the rest of a start.
     """
-    source, setting = _source(name), os.environ.get
+    setting = os.environ.get
     hub_home = setting("HF_HOME") or user_caches() / "huggingface"
     root = setting("HF_HUB_CACHE") or setting("HUGGINGFACE_HUB_CACHE") or f"{hub_home}/hub"
-    repository = Path(os.path.expandvars(root)).expanduser() / f"models--{source.repository.replace('/', '--')}"
-    main = repository / "refs" / "main"
-    preferred = [source.revision, *([main.read_text().strip()] if main.is_file() else [])]
-    revisions = dict.fromkeys([*preferred, *sorted(path.name for path in repository.glob("snapshots/*"))])
-    return [path for revision in revisions if (path := repository / "snapshots" / revision / source.file).is_file()]
+    folder = Path(os.path.expandvars(root)).expanduser() / f"models--{repository.replace('/', '--')}"
+    main = folder / "refs" / "main"
+    preferred = [revision, *([main.read_text().strip()] if main.is_file() else [])]
+    revisions = dict.fromkeys([*preferred, *sorted(path.name for path in folder.glob("snapshots/*"))])
+    return [path for name in revisions if (path := folder / "snapshots" / name).is_dir()]
+
+
+def downloads(name: str) -> list[Path]:
+    """The network's file in each of those."""
+    source = _source(name)
+    return [path for each in snapshots(source.repository, source.revision) if (path := each / source.file).is_file()]
 
 
 def unknown_files(folder: Path | None) -> list[str]:
@@ -61,11 +67,12 @@ def _in_folder(source: Source, folder: Path) -> Path | None:
     return None
 
 
-def _cause(error: BaseException) -> str:
+def cause(error: BaseException) -> str:
     """The first failure. The hub's client wraps a proxy's or a certificate's in advice to check the connection."""
     while error.__cause__:
         error = error.__cause__
-    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+    kind = [] if type(error) is ValueError else [type(error).__name__]  # which would add nothing
+    return ": ".join([*kind, *str(error).strip()[:300].splitlines()[:1]])
 
 
 def download(name: str, folder: Path | None) -> Path:
@@ -76,12 +83,16 @@ def download(name: str, folder: Path | None) -> Path:
         return Path(huggingface_hub.hf_hub_download(source.repository, source.file, revision=source.revision))
     except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
         file = source.stem + (".pth" if source.elsewhere else ".safetensors")
-        dense = "" if name == PRESETS["dense"].backbone else " The dense preset (--preset dense) needs only ResNet-50."
+        dense = (
+            ""
+            if source is _source(PRESETS["dense"].backbone)
+            else " The dense preset (--preset dense) needs only ResNet-50."
+        )
         unknown = unknown_files(folder)
         rename = f" If it is one of these, rename it:{listing(unknown)}" if unknown else ""
         raise WeightsUnavailable(
             f"No weights for {name}: {file} is not in {folder or 'a --weights folder'}, and the hub did not serve "
-            f"{source.repository} ({_cause(error)}). Get it from {source.page}, put it in a folder, and name "
+            f"{source.repository} ({cause(error)}). Get it from {source.page}, put it in a folder, and name "
             f"that with --weights.{dense}{rename}"
         ) from None
 

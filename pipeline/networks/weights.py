@@ -1,64 +1,39 @@
 """Giving networks their weights, and telling one set of weights from another."""
 
-import json
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pipeline.errors import SameviewError, listing, log
-from pipeline.networks.entry import Arrays, Module, Options
+from pipeline.networks import backbones, notes
+from pipeline.networks.backbones.choice import BackboneChoice
+from pipeline.networks.entry import Arrays, GivenBackbone, Module, Options
 from pipeline.networks.locating import WeightsUnavailable as WeightsUnavailable
-from pipeline.networks.locating import download, downloads, locate, unknown_files, user_caches
+from pipeline.networks.locating import download, downloads, locate, unknown_files
 from pipeline.networks.presets import PRESETS, Network, Networks, detector_options, matcher_options
 from pipeline.networks.table import NETWORKS
-from pipeline.storage.files import checksum, fingerprint, write_bytes
-
-SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
-
-
-def home() -> Path:
-    """Where compiled networks are kept. All of it can be made again."""
-    return user_caches() / "sameview"
-
-
-def _recall(note: str) -> str | None:
-    with suppress(OSError, ValueError):
-        return json.loads((home() / f"{note}.json").read_bytes())
-    return None
-
-
-def _keep(note: str, found: str) -> None:
-    with suppress(OSError):
-        write_bytes(home() / f"{note}.json", json.dumps(found).encode())
+from pipeline.storage.files import checksum, fingerprint
 
 
 def _fingerprint(name: str, path: Path) -> str:
     """Of the file's tensors. The same bytes are loaded only once, and an unchanged file is not even read again."""
-    info = path.stat()
-    stamp = str(path.resolve()), info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
-    by_stamp = f"{name}-{fingerprint(stamp)}"
-    if found := _recall(by_stamp):
-        return found
-    settled = time.time_ns() - info.st_ctime_ns > SETTLED_NS
-    by_content = f"{name}-{checksum(path)}"
-    if not (found := _recall(by_content)):
+
+    def load() -> str:
         from pipeline.networks.loading import load_weights
 
         entry = NETWORKS[name]
         found = load_weights(entry, path)[1]
         if entry.source and entry.source.notice:
             log.warning(entry.source.notice)
-        _keep(by_content, found)
-    if settled:
-        _keep(by_stamp, found)
-    return found
+        return found
+
+    return notes.while_unchanged(name, [path], lambda: notes.once(f"{name}-{checksum(path)}", load))
 
 
 def _tell(name: str, path: Path, folder: Path | None) -> None:
     log.info("Weights of %s: %s", name, path)
-    if folder and not path.is_relative_to(folder) and (unknown := unknown_files(folder)):
+    if folder and NETWORKS[name].source and not path.is_relative_to(folder) and (unknown := unknown_files(folder)):
         log.warning("Those of %s are the hub's. No network has these names in %s:%s", name, folder, listing(unknown))
 
 
@@ -84,6 +59,11 @@ def network(name: str, folder: Path | None, options: Options | None = None, arra
     return Network(name, identify(name, folder), options, arrays=arrays)
 
 
+def given_backbone(choice: BackboneChoice, folder: Path | None) -> Network:
+    name, found, options = backbones.identify(choice, folder)
+    return replace(network(name, None, options), weights=found)
+
+
 def _revisions(name: str) -> Iterator[Path]:
     """The hub's files that are here already, and only then the one that it would serve now."""
     yield from downloads(name)
@@ -99,6 +79,8 @@ def _file_of(network: Network, folder: Path | None) -> Path | None:
             f"The cache or model was made with version {version} of {name}, and this release has version "
             f"{network.entry.version}. Use the release that made it, or extract, match and train again."
         )
+    if isinstance(network.entry, GivenBackbone):
+        return backbones.find(network, folder)
     if not source:
         return None
     path = locate(name, folder)
@@ -120,14 +102,31 @@ def require(network: Network, folder: Path | None) -> None:
 
 
 def build(network: Network, folder: Path | None) -> Module:
-    """The torch module, ready to run."""
+    """The module, ready to run."""
+    path = _file_of(network, folder)
+    if isinstance(network.entry, GivenBackbone):
+        return network.entry.build(network.options | {"path": path})
     from pipeline.networks import loading
 
-    return loading.build(network, _file_of(network, folder))
+    return loading.build(network, path)
+
+
+def _cells(preset: str, folder: Path | None) -> Network:
+    """The preset's own grid as a detector, for a given backbone that has no map."""
+    own = PRESETS[preset].backbone
+    if f"{own}_cells" not in NETWORKS:
+        raise SameviewError(f"This backbone has no map, which the {preset} preset takes its points from. Try aliked.")
+    log.info("This backbone has no map, so the points to match are those of %s's grid.", own)
+    return network(f"{own}_cells", folder)
 
 
 def for_extraction(
-    preset: str, size: int | None, points: int | None, folder: Path | None, last: Networks | None = None
+    preset: str,
+    size: int | None,
+    points: int | None,
+    folder: Path | None,
+    last: Networks | None = None,
+    choice: BackboneChoice | None = None,
 ) -> Networks:
     """Checks the matcher's weights too, so that no long extract ends in a refusal.
 
@@ -135,7 +134,10 @@ def for_extraction(
     """
     options, chosen = detector_options(preset, size, points), PRESETS[preset]
     detector = network(chosen.detector, folder, options) if chosen.detector else None
-    networks = Networks(preset, network(chosen.backbone, folder), detector)
+    backbone = given_backbone(choice, folder) if choice else network(chosen.backbone, folder)
+    if not detector and "grid" not in backbone.columns:
+        detector = _cells(preset, folder)
+    networks = Networks(preset, backbone, detector)
     if networks != last:
         identify(chosen.matcher, folder)
     return networks

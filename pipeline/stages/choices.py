@@ -1,4 +1,4 @@
-"""What `match` keeps from its last run on a data set: its options, and its very pairs."""
+"""What a stage keeps from its last run: the backbone for `extract`, and for `match` its options and very pairs."""
 
 import os
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +13,7 @@ from pipeline.cache.runs import load_pairs
 from pipeline.cache.state import MatchOptions, State
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, log
+from pipeline.networks.backbones.choice import PRESETS_OWN, BackboneChoice
 from pipeline.protocol.pairs import HARD
 from pipeline.protocol.splits import LEARNED_FROM, Protocol
 
@@ -43,6 +44,20 @@ class Changes:
         if kept:
             log.info("Keeping %s from the last match. To forget that, give --defaults.", " ".join(kept))
         return replace(last, **self.given)
+
+
+def backbone_choice(last: BackboneChoice | None, given: BackboneChoice) -> BackboneChoice | None:
+    """The last one, with what is given now. Another name starts afresh. None is the preset's own."""
+    name = given.name or (last.name if last else None)
+    if not name or name.lower() == PRESETS_OWN:
+        replace(given, name="of the preset").refuse("pixels", "size", "output")
+        return None
+    if not given.name:
+        log.info("Keeping --backbone %s. To go back to the preset's own, give --backbone %s.", name, PRESETS_OWN)
+    if os.path.exists(path := os.path.expanduser(name)):
+        name = os.path.abspath(path)
+    kept = last if last and last.name == name else BackboneChoice()
+    return BackboneChoice(name, given.pixels or kept.pixels, given.size or kept.size, given.output or kept.output)
 
 
 def _last_options(state: State) -> MatchOptions:

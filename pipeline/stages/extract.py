@@ -1,6 +1,7 @@
 """extract: images to features in HDF5."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.cache.digests import index_dataset, require_images
@@ -10,6 +11,9 @@ from pipeline.datasets.records import Dataset
 from pipeline.errors import log
 from pipeline.execution.runner import Resources
 from pipeline.networks import weights
+from pipeline.networks.backbones.choice import BackboneChoice
+from pipeline.networks.presets import PRESETS
+from pipeline.stages.choices import backbone_choice
 
 DEFAULT_PRESET = "paper"
 
@@ -22,16 +26,21 @@ def extract(
     size: int | None = None,
     points: int | None = None,
     levels: Sequence[str] = (),
+    backbone: BackboneChoice | None = None,
 ) -> Dataset:
-    """Without a preset, goes on with the cache's last one, or starts with the default."""
+    """Without a preset, goes on with the cache's last one, or starts with the default. So too for the backbone."""
     with cache.writing():
         dataset = index_dataset(data, cache.root, levels)
         last = cache.state.extract.networks if cache.state.extract else None
         if last and not preset:
-            preset, options = last.preset, last.detector.options if last.detector else {}
+            preset = last.preset
+            has_detector = preset in PRESETS and PRESETS[preset].detector
+            options = last.detector.options if last.detector and has_detector else {}
             size, points = size or options.get("size"), points or options.get("points")
         resources = cache.adopt_weights(resources)
-        networks = weights.for_extraction(preset or DEFAULT_PRESET, size, points, resources.weights, last)
+        backbone = backbone_choice(cache.state.backbone, backbone or BackboneChoice())
+        networks = weights.for_extraction(preset or DEFAULT_PRESET, size, points, resources.weights, last, backbone)
+        cache.state = replace(cache.state, backbone=backbone)
         log.info("Preset %s.", networks.preset)
         # Saved before the work, so that `prune` keeps the shards of a run that was cut short.
         cache.save_dataset(dataset, networks)

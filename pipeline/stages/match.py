@@ -12,6 +12,7 @@ from pipeline.execution.runner import Resources
 from pipeline.networks import weights
 from pipeline.protocol.pairs import draw_pairs
 from pipeline.stages.choices import Changes, last_draw, match_options
+from pipeline.stages.leaks import refuse_seen_vehicles
 from pipeline.stages.pairs import describe, users_pairs
 
 
@@ -33,6 +34,7 @@ def match(cache: Cache, resources: Resources, given: MatchOptions, changes: Chan
         else:
             pairs = draw_pairs(dataset.records, options.protocol, lambda i: stored.features("thumbnail", np.array(i)))
         pairs["images"].sort(axis=1)  # (A, B) and (B, A) are one entry
+        refuse_seen_vehicles(cache, dataset, networks.backbone, pairs)
         settings = "".join(f", {name} {value}" for name, value in networks.every[-1].options.items() if value)
         log.info("Preset %s%s. Pairs: %s.", networks.preset, settings, describe(pairs))
 
