@@ -131,6 +131,8 @@ def test_a_shortlist_is_declared_and_limits_the_models_work(cache, few, model, m
     short = ranked("few.csv", "--model", model, "--shortlist", 3)
     assert (short["shortlist"], len(scored[0])) == (3, 14 * 3)
     assert (scored[0][:, 0] != scored[0][:, 1]).all()
+    all_others, whole = (ranked("few.csv", "--model", model, "--shortlist", length) for length in (13, 14))
+    assert (figures(all_others), whole["shortlist"]) == (figures(whole), None)
     monkeypatch.setattr(gallery, "AFFORDABLE_MATCHED_PAIRS", 14 * 2)
     monkeypatch.setattr(gallery, "SHORTEST_LIST", 1)
     assert "a shortlist of 2 images" in ok("rank", "few.csv", "--model", model).out

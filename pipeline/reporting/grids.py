@@ -110,7 +110,8 @@ def latex(grids: Sequence[Grid], notes: Sequence[str]) -> str:
     height = LINE_MM * max(len(grid.body) for grid in grids) + MARGINS_MM
     opening = LATEX_OPENING % (max(width, A4_MM[0]), max(height, A4_MM[1]))
     tables = [line for grid in grids for line in _latex_table(grid)]
-    return "\n".join([opening, *tables, "", r"\medskip", *map(_latex_text, notes), LATEX_CLOSING, ""])
+    below = [r"\begin{flushleft}", *map(_latex_text, notes), r"\end{flushleft}"]  # long names cannot be justified
+    return "\n".join([opening, *tables, "", *below, LATEX_CLOSING, ""])
 
 
 WRITERS = {"table": plain, "markdown": markdown, "latex": latex}

@@ -49,13 +49,14 @@ def _read(data: Path, levels: Sequence[str], cache: Cache) -> tuple[Dataset, Ret
 def _figures_by_query(retrieval: Retrieval, scores: GalleryScores) -> np.ndarray:
     """(queries, 3) rows of `query_figures`."""
     figures, step = [], max(SCORES_AT_ONCE // len(retrieval.gallery), 1)
-    with progress("rank", len(retrieval.queries), "query") as bar:
-        for start in range(0, len(retrieval.queries), step):
+    starts = range(0, len(retrieval.queries), step)
+    with progress("rank", len(starts), "block") as bar:
+        for start in starts:
             queries = retrieval.queries[start : start + step]
             ranked, true = np.stack([retrieval.truth(query) for query in queries], 1)
             for row, kept, matches in zip(scores.of(queries, ranked), ranked, true):
                 figures.append(query_figures(row[kept], matches[kept]))
-            bar.update(len(queries))
+            bar.update()
     return np.array(figures)
 
 
