@@ -14,6 +14,8 @@ from pipeline.errors import SameviewError, listing
 from pipeline.heads.embedding import EMBEDDINGS
 from pipeline.inference.gallery import GalleryScores, by_cosine, by_model, require_size
 from pipeline.inference.scoring import Scorer
+from pipeline.networks import backbones
+from pipeline.networks.backbones import trained
 from pipeline.progress import progress
 from pipeline.protocol.retrieval import Retrieval, queries_and_gallery
 from pipeline.reporting.ranking import Figures, Ranking, query_figures
@@ -84,11 +86,19 @@ def _ranking(
     )
 
 
+def _learned_from(scorer: Scorer) -> np.ndarray:
+    """The short keys of the images behind the model, and behind its backbone if that was trained here."""
+    own, backbone = scorer.model.learned_from, scorer.model.needs.backbone
+    if backbone.name != "trained":
+        return own
+    return np.union1d(own, trained.read(backbones.find(backbone, scorer.resources.weights))[1])
+
+
 def rank_model(data: Path, scorer: Scorer, levels: Sequence[str] = (), shortlist: int | None = None) -> Ranking:
     dataset, retrieval = _read(data, levels, scorer.cache)
     require_size(retrieval, cosines=scorer.model.name in EMBEDDINGS)
     retrieval.require_answerable()  # before any network runs
-    learned = np.isin(short_keys(dataset.records), scorer.model.learned_from)
+    learned = np.isin(short_keys(dataset.records), _learned_from(scorer))
     with scorer.images([record.path for record in dataset.records]) as images:
         readable = retrieval.only(images.numbers >= 0)
         readable.require_answerable()
