@@ -1,14 +1,13 @@
 """On real crops from two cameras: unseen types, degraded images, and search."""
 
-import io
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageFilter
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import degradations
 from benchmarks.agreement import as_stock
 from benchmarks.stages import write_manifest
 from benchmarks.stock import Stock
@@ -34,25 +33,6 @@ SEARCHED = 190
 REMOVALS = 5
 
 
-def _compressed(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    image.save(buffer := io.BytesIO(), "JPEG", quality=12)
-    return decode(buffer.getvalue())
-
-
-def _misframed(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    (left, top), (right, bottom) = rng.uniform(0, 0.14, (2, 2)) * image.size
-    return image.crop((left, top, image.width - right, image.height - bottom))
-
-
-DEGRADATIONS: list[Callable[[Image.Image, np.random.Generator], Image.Image]] = [
-    lambda image, rng: image.filter(ImageFilter.GaussianBlur(min(image.size) / 90)),
-    lambda image, rng: decode((np.asarray(image) / 255) ** 1.3 * [0.75, 0.7, 0.62]),
-    lambda image, rng: decode((np.asarray(image) + rng.normal(0, 14, (image.height, image.width, 3))).clip(0, 255)),
-    _compressed,
-    _misframed,
-]
-
-
 def _outcome(log_odds: np.ndarray, same: np.ndarray) -> str:
     wrong = int(((log_odds > 0) != same).sum())
     auc, error = roc_auc_score(same, log_odds), calibration_error(log_odds, same)
@@ -75,7 +55,7 @@ def _degraded(cache: Cache, resources: Resources, folder: Path) -> Iterator[list
     pairs, records = pairs[(pairs["split"] == EASY) & (pairs["fold"] == 0)], cache.extracted()[0].records
     clean, degraded, rng = [[records[i].path for i in pair] for pair in pairs["images"]], [], np.random.default_rng(0)
     for number, (a, b) in enumerate(clean):
-        DEGRADATIONS[number % len(DEGRADATIONS)](decode(b), rng).save(path := folder / f"{number}.png")
+        degradations.mild(decode(b), number, rng).save(path := folder / f"{number}.png")
         degraded.append([a, str(path)])
     verifiers = [
         Verifier.load(train(cache, head, {}).model, weights=resources.weights, cache=cache.root) for head in HEADS

@@ -9,6 +9,7 @@ from pipeline.execution.devices import cores, enough_memory
 
 Patches = tuple[np.ndarray, np.ndarray]  # unit vectors (n, P, D), and weights (n, P) that sum to 1
 
+PATCHES = 128  # the most that an image should have
 CPU_BLOCK, GPU_BLOCK = 2**18, 2**26  # cosines at once. On a CPU, they then stay in its cache
 
 

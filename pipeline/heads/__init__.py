@@ -25,6 +25,7 @@ HEADS: dict[str, tuple[str, dict[str, Any]]] = {
     "pcr": ("dictionaries.heads.PCR", {}),
     "nonmetric": ("dictionaries.heads.Nonmetric", {}),
     "bot": ("bot.BagOfTricks", {}),
+    "patches": ("patches.head.Patches", {}),
     "bot-full": ("rivals.bag_of_tricks.BagOfTricks", {}),
     "transreid": ("rivals.transreid.TransReID", {}),
     "dcc": ("rivals.dcc.DCC", {}),

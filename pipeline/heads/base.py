@@ -25,7 +25,7 @@ class Pairs:
     features: Read
     records: Read
     same: np.ndarray = field(default_factory=lambda: np.empty(0, bool))  # (n,)
-    labels: Arrays = field(default_factory=dict)  # vehicle, camera and view numbers by image; -1 is unknown
+    labels: Arrays = field(default_factory=dict)  # vehicle, camera, type and view numbers by image; -1 is unknown
 
     def __len__(self) -> int:
         return len(self.rows)

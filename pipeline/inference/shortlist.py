@@ -12,7 +12,6 @@ from pipeline.progress import progress
 
 Appearance = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # as `Head.appearance`, from image numbers
 
-PATCHES = 128  # of each image: those with the most weight
 IMAGES_AT_ONCE = 512
 WINDOWS, WINDOW_WIDTH = 4, 0.17  # an embedding pools the grid in 4×4 overlapping windows
 
@@ -32,9 +31,9 @@ def embeddings(appearance: Appearance, images: np.ndarray) -> np.ndarray:
 
 
 def _strongest(appearance: Appearance, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's PATCHES vectors, and their weights, which sum to 1."""
+    """Each image's vectors with the most weight, and their weights, which sum to 1."""
     vectors, weights = appearance(images)
-    chosen = np.arange(len(images))[:, None], np.argsort(-weights, kind="stable")[:, :PATCHES]
+    chosen = np.arange(len(images))[:, None], np.argsort(-weights, kind="stable")[:, : patch_matching.PATCHES]
     weights = weights[chosen].astype("f4") + 1e-6
     return vectors[chosen], weights / weights.sum(1, keepdims=True)
 

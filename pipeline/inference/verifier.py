@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,10 @@ from pipeline.heads.calibration import sigmoid
 from pipeline.inference import image_set, search
 from pipeline.inference.image_set import ImageSet
 from pipeline.inference.scoring import FLAWS, PathLike, Scorer, load_scorer
+
+if TYPE_CHECKING:
+    from pipeline.inference.link.durations import Duration, Travel
+    from pipeline.reporting.study import Study
 
 Images = ImageLike | Iterable[ImageLike]
 
@@ -188,17 +192,40 @@ class Verifier:
 
         query_places, image_places = rows[chosen["query"]], columns[chosen["image"]]
         same = (chosen["log_odds"] > threshold) & ~flawed[asked[query_places]] & ~flawed[offered[image_places]]
-        found = zip(
-            map(queries.name, query_places),
-            chosen["rank"].tolist(),
-            map(others.name, image_places),
-            sigmoid(chosen["log_odds"]).tolist(),
-            same.tolist(),
-        )
-        matches = [match for fields in found if (match := Match(*fields)).same or not one_to_one]
+        answers = zip(query_places, chosen["rank"], image_places, sigmoid(chosen["log_odds"]), same)
+        matches = [
+            Match(queries.name(asking), int(rank), others.name(found), float(probability), bool(accepted))
+            for asking, rank, found, probability, accepted in answers
+            if accepted or not one_to_one
+        ]
         if one_to_one:
             log.info(f"Matched {len(matches):,} of {len(rows):,} queries, among {len(columns):,} gallery images.")
         return matches
+
+    def link(
+        self,
+        a: PathLike,
+        b: PathLike,
+        *,
+        travel: "Travel | None" = None,
+        interval: "Duration" = "15m",
+        reviewed: PathLike | None = None,
+        date_order: str | None = None,
+        clock_offset: "Duration" = 0,
+    ) -> "Study":
+        """The vehicles that passed camera A and then B, with their travel times. The options are the command's."""
+        from pipeline.inference.link import link
+
+        return link(
+            self._scorer,
+            a,
+            b,
+            travel=travel,
+            interval=interval,
+            reviewed=reviewed,
+            date_order=date_order,
+            clock_offset=clock_offset,
+        )
 
     def _name_flawed(self, images: ImageSet, names: list[str]) -> np.ndarray:
         """Whether each image has a flaw. Those that have are named."""

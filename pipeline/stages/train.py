@@ -37,7 +37,7 @@ def open_pairs(cache: Cache, run: Run) -> Pairs:
     stored = cache.stored(run.networks, [record.digest for record in run.dataset.records])
     images = run.pairs["images"]
     records = cache.store(run.networks.matcher).rows(stored.pair_keys(images))
-    labels = {name: run.numbers(name) for name in ("vehicle", "camera", "view")}
+    labels = {name: run.numbers(name) for name in ("vehicle", "camera", "type", "view")}
     return Pairs(images, np.arange(len(images)), stored.features, records.read, run.pairs["kind"] == POSITIVE, labels)
 
 
