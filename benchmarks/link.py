@@ -16,6 +16,7 @@ from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Record
 from pipeline.datasets.synthetic_study import Traffic, write_cameras
 from pipeline.errors import log
+from pipeline.inference.image_set import ImageSet
 from pipeline.inference.link import link
 from pipeline.inference.scoring import Scorer, load_scorer
 from pipeline.reporting.study import Study
@@ -59,6 +60,20 @@ class Trial:
         for number, row in enumerate(self.study.intervals):
             if len(own := travel[np.isfinite(travel) & (self.times[0] // INTERVAL == first + number)]):
                 yield abs((row.median_seconds or 0) / np.median(own) - 1)
+
+
+class Remembering(Scorer):
+    """Scores each pair of crops once, however many runs ask for it."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        vars(self).update(vars(scorer))
+        self.known: dict[tuple[str, ...], float] = {}
+
+    def log_odds(self, images: ImageSet, pairs: np.ndarray, keep_matches: bool = False) -> np.ndarray:
+        keys = list(map(tuple, images.keys[pairs].tolist()))
+        if new := [place for place, key in enumerate(keys) if key not in self.known]:
+            self.known.update(zip((keys[place] for place in new), super().log_odds(images, pairs[new])))
+        return np.array([self.known[key] for key in keys])
 
 
 def _tracks(records: Sequence[Record], folder: Path, degraded: bool) -> Tracks:
@@ -112,6 +127,7 @@ def _figures(trials: list[Trial]) -> list[str]:
 def measure(scorer: Scorer, records: Sequence[Record], folder: Path, runs: int) -> None:
     """`records` has a crop from each of two cameras for each vehicle. Each run draws who passes where, and when."""
     log.setLevel(logging.ERROR)
+    scorer = Remembering(scorer)
     clean, degraded = (_tracks(records, folder / name, name == "degraded") for name in ("clean", "degraded"))
     steady = Traffic(seconds=HEADWAY * len(clean) * 2 / 3)
     queued = _trials(scorer, clean, QUEUE, True, folder, runs)

@@ -13,13 +13,13 @@ from scipy.special import expit, xlogy
 
 from pipeline.inference.rivals import Excesses, Rivals, TruePairs, baselines, ranks
 
-FEWEST_TRACKS = 20  # on each side, to learn the site's scores from
+FEWEST_TRACKS = 30  # on each side, to learn the site's scores from
 MOST_ROUNDS, MODEL_ROUNDS, MOST_MESSAGES = 40, 5, 100
 SETTLED = 0.002  # the change of the probabilities in a round, for each link
 LIMIT = 25.0  # of log-odds, so that a sum of odds less one of its terms keeps some digits
 STANDING_OUT, LINEUP = 0.05, 200  # the most chance that a lineup of rivals reaches a typical true pair's score
 MODEL_LINKS = 4  # with this many links, the site's calibration and the model's count equally
-CHANCE_GAIN = 8.0  # in log-likelihood, more than fitting true pairs gains where there are none
+CHANCE_GAIN = 10.0  # in log-likelihood, more than fitting true pairs gains where there are none
 MISFIT_GAIN = 0.25  # the same for each link in a large study, where any flaw in the rivals' law adds up
 
 # From each pair's probability so far, the log-odds that something other than its score adds.
@@ -148,7 +148,7 @@ def assign(pairs: ScoredPairs, evidence: Callable[[ScoredPairs], Evidence] = lam
     """`evidence` is given the pairs that stand a chance, and makes the Evidence for those."""
     baseline = baselines(pairs.rows, pairs.columns, pairs.log_odds)
     above = pairs.log_odds > baseline + 1e-6
-    if min(pairs.shape) < FEWEST_TRACKS or above.sum() < 2 * FEWEST_TRACKS:
+    if min(pairs.shape) < FEWEST_TRACKS or above.sum() < FEWEST_TRACKS:
         return Assignment(_by_model(pairs, evidence(pairs)))
     assignment = _by_site(pairs[above], baseline[above], evidence(pairs[above]))
     log_odds = np.full(len(above), -np.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import stdtr
 
-NEAREST = 8  # of a track's scores, those that make its baseline
+NEAREST = 6  # of a track's scores, those that make its baseline
 
 # Weak priors, which matter only where there are few pairs. None has a unit, so they suit any model's scores.
 TAIL_SHAPE, TAIL_SHAPE_DEVIATION = 0.3, 0.1  # 0 would be exponential; look-alikes make it heavier

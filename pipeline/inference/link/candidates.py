@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pipeline.inference.scoring import Scorer
 
 EVERY_PAIR_UP_TO = 512  # tracks at B; such a study needs no shortlist
+CONTENDERS = 2  # of each track's best pairs, those that are scored on every crop
 UNTIMED_COMPARISONS = 4_000_000  # similarities, beyond which a study with no times gets the shortest lists
 REACH = 8192  # B's tracks, nearest in time, that one of A's may be linked to
 SCOUT_EVERY = 8  # tracks
@@ -35,19 +36,20 @@ class Side:
     """One camera's tracks that can be compared, in order of time."""
 
     crops: np.ndarray  # (tracks, crops a track): image numbers; a short track repeats its own
-    typical: np.ndarray  # (tracks,): the crop most like the others, so not one that a passing bus hides
     embeddings: np.ndarray  # (tracks, d)
     times: np.ndarray  # empty if there are none
 
     @classmethod
     def of(cls, scorer: "Scorer", images: "ImageSet", crops: np.ndarray, times: np.ndarray) -> "Side":
-        typical, embeddings = [], []
+        """Puts each track's most typical crop first, so not one that a passing bus hides."""
+        ordered, embeddings = [], []
         for block in np.split(crops, range(1024, len(crops), 1024)):
             each = scorer.embeddings(images, block.ravel()).reshape(*block.shape, -1)
             mean = each.mean(1)
-            typical.append(block[np.arange(len(block)), np.einsum("tcd,td->tc", each, mean).argmax(1)])
+            typicality = np.einsum("tcd,td->tc", each, mean)
+            ordered.append(np.take_along_axis(block, np.argsort(-typicality.round(5), kind="stable"), 1))
             embeddings.append(mean / np.linalg.norm(mean, axis=1, keepdims=True).clip(1e-9))
-        return cls(crops, np.concatenate(typical), np.concatenate(embeddings), times)
+        return cls(np.concatenate(ordered), np.concatenate(embeddings), times)
 
 
 @dataclass(frozen=True)
@@ -149,14 +151,21 @@ def _by_scouts(compare: Compare, a: Side, b: Side, travel: Window | None) -> np.
     return np.concatenate([near_scouts(block) for block in _blocks(tracks)])
 
 
-def _track_log_odds(scorer: "Scorer", images: "ImageSet", first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The mean likelihood ratio of two tracks' crops, first with first and so on. Both are (pairs, crops a track).
+def _track_log_odds(
+    scorer: "Scorer", images: "ImageSet", a: Side, b: Side, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """The mean likelihood ratio of two tracks' crops, first with first and so on. Mere rivals get the first alone.
 
     Between two vehicles that mean is expected to be 1 however many crops there are, so a long track gains nothing. One
     clear pair of crops still carries it.
     """
-    log_odds = scorer.log_odds(images, np.c_[first.ravel(), second.ravel()]).reshape(first.shape)
-    return np.logaddexp.reduce(log_odds, axis=1) - np.log(first.shape[1])
+    crops = np.stack([a.crops[rows], b.crops[columns]], 2)  # (pairs, crops a track, 2)
+    first = scorer.log_odds(images, crops[:, 0])
+    each = first[:, None].repeat(crops.shape[1], 1)
+    contending = np.minimum(ranks(rows, first), ranks(columns, first)) < CONTENDERS
+    if (further := contending[:, None] & (crops != crops[:, :1]).any(2)).any():
+        each[further] = scorer.log_odds(images, crops[further])
+    return np.logaddexp.reduce(each, axis=1) - np.log(each.shape[1])
 
 
 def find_candidates(
@@ -165,7 +174,7 @@ def find_candidates(
     """Each track's most similar few, with the model's log-odds; and for each pair, `Shortlist.unlisted`."""
 
     def compare(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return scorer.similarities(images, a.typical[rows], b.typical[columns])
+        return scorer.similarities(images, a.crops[rows, 0], b.crops[columns, 0])
 
     tracks, pool = np.arange(len(a.crops)), len(b.crops)
     if len(a.times) and pool > EVERY_PAIR_UP_TO and len(tracks) * pool > EVERY_PAIR_UP_TO**2:
@@ -178,6 +187,6 @@ def find_candidates(
     rows, columns = tracks.astype("i4").repeat(lists.shape[1]), lists.ravel().astype("i4")
     kept = (ranks(rows, similarities.ravel()) < NEAREST) | (ranks(columns, similarities.ravel()) < NEAREST)
     rows, columns = rows[kept], columns[kept]
-    log_odds = _track_log_odds(scorer, images, a.crops[rows], b.crops[columns])
+    log_odds = _track_log_odds(scorer, images, a, b, rows, columns)
     pairs = ScoredPairs(rows, columns, log_odds, (len(tracks), len(b.crops)), sizes.pool)
     return pairs, sizes.unlisted(np.flatnonzero(kept) % lists.shape[1])

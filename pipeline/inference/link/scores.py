@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from pipeline.inference.image_set import ImageSet
     from pipeline.inference.scoring import Scorer
 
-CROPS = 3  # of each track
-VERSION = 1  # of the way that pairs are chosen and scored
+MOST_CROPS, CROPS_BUDGET = 3, 80_000  # of each track; and of all, beyond which each track gets one fewer
+VERSION = 2  # of the way that pairs are chosen and scored
 FOLDER = "links"  # in the cache
 
 
@@ -29,7 +29,7 @@ class Scores:
 
 
 def _usable(scorer: "Scorer", images: "ImageSet", numbers: np.ndarray) -> np.ndarray:
-    """(tracks, CROPS) image numbers, with -1 for each crop that cannot be compared."""
+    """(tracks, crops a track) image numbers, with -1 for each crop that cannot be compared."""
     readable = np.unique(numbers[numbers >= 0])
     flawed = readable[np.array(scorer.flaws(images, readable), object) != ""] if len(readable) else readable
     return np.where(np.isin(numbers, flawed), -1, numbers)
@@ -50,7 +50,7 @@ def _scored(
         arrays[f"usable{side}"] = tracks = np.flatnonzero(own.max(1) >= 0)
         if not len(tracks):
             raise SameviewError(f"No crop in {camera.source} is readable and shows a vehicle. Check its images.")
-        crops = np.array([np.resize(crops[crops >= 0], CROPS) for crops in own[tracks]])
+        crops = np.array([np.resize(crops[crops >= 0], len(crops)) for crops in own[tracks]])
         sides.append(Side.of(scorer, images, crops, times[side][tracks] if times else np.empty(0)))
     pairs, unlisted = find_candidates(scorer, images, sides[0], sides[1], travel)
     arrays |= {"rows": pairs.rows, "columns": pairs.columns, "log_odds": pairs.log_odds, "unlisted": unlisted}
@@ -60,10 +60,12 @@ def _scored(
 def score_tracks(
     scorer: "Scorer", cameras: tuple[Camera, Camera], times: tuple[np.ndarray, ...], travel: Window | None
 ) -> Scores:
-    chosen = [best_crops(track, CROPS) for camera in cameras for track in camera.tracks]
+    tracks = [*cameras[0].tracks, *cameras[1].tracks]
+    count = MOST_CROPS if MOST_CROPS * len(tracks) <= CROPS_BUDGET else MOST_CROPS - 1
+    chosen = [best_crops(track, count) for track in tracks]
     with scorer.images([path for crops in chosen for path in crops]) as images:
-        numbers = np.full((len(chosen), CROPS), -1)
-        numbers[np.arange(CROPS) < np.array([len(crops) for crops in chosen])[:, None]] = images.numbers
+        numbers = np.full((len(chosen), count), -1)
+        numbers[np.arange(count) < np.array([len(crops) for crops in chosen])[:, None]] = images.numbers
         sides = np.split(numbers, [len(cameras[0].tracks)])
 
         digests = np.append(images.keys, "")[numbers].astype("S")
@@ -75,8 +77,8 @@ def score_tracks(
 
     pool, arrays = kept
     usable = arrays["usable0"], arrays["usable1"]
-    for camera, tracks in zip(cameras, usable):
-        if names := [camera.tracks[track].name for track in np.setdiff1d(np.arange(len(camera.tracks)), tracks)]:
+    for camera, own in zip(cameras, usable):
+        if names := [camera.tracks[track].name for track in np.setdiff1d(np.arange(len(camera.tracks)), own)]:
             message = "In %s, %s tracks have no crop that is readable and shows a vehicle clearly."
             message += " They are counted, but not linked:%s"
             log.warning(message, camera.source, f"{len(names):,}", listing(names, 5))
