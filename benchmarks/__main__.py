@@ -6,7 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-PARTS = ("stages", "commands", "dictionary", "scale", "kills", "accuracy", "crops", "table1")
+SPEED = ("stages", "answers", "commands", "crops", "day", "dictionary", "scale", "kills")
+ACCURACY = ("accuracy", "patches", "link", "table1")
+PARTS = (*SPEED, *ACCURACY)
+ON_REAL_WEIGHTS = (*ACCURACY, "commands", "day", "dictionary")  # the others may fill in with random ones
 
 
 def main() -> None:
@@ -18,8 +21,8 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(unknown)}")
-    if "accuracy" in given.parts and not given.data:
-        parser.error("accuracy needs real crops: give DATA")
+    if not given.data and (real := set(given.parts) & set(ACCURACY)):
+        parser.error(f"{', '.join(sorted(real))} needs real crops: give DATA")
 
     from benchmarks.seeded import save_weights
     from pipeline.datasets.synthetic import draw_sample
@@ -32,8 +35,7 @@ def main() -> None:
         if not given.data:
             draw_sample(folder / "sample", 400)
         for part in given.parts or ["stages"]:
-            # Accuracy means nothing on random weights, so those parts take the user's or the hub's.
-            weights = given.weights if part in ("accuracy", "dictionary", "commands") else folder / "weights"
+            weights = given.weights if part in ON_REAL_WEIGHTS else folder / "weights"
             (folder / part).mkdir()
             run = importlib.import_module(f"benchmarks.{part}").run
             run(

@@ -1,14 +1,11 @@
 """demo: a first run that needs no data."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option, Typer
 
 from pipeline.commands import options as o
 from pipeline.commands.outputs import write_output
-
-if TYPE_CHECKING:
-    pass
 
 app = Typer()
 
@@ -24,7 +21,7 @@ def demo(
     weights: o.Weights = None,
     device: o.Device = "auto",
 ) -> None:
-    """Run all four stages on a synthetic sample, in the folder `demo` of the cache."""
+    """Run the stages, the built-in model and a traffic study on drawn vehicles, in the cache's folder `demo`."""
     from pipeline.execution.runner import Resources
     from pipeline.stages.demo import demo
 

@@ -26,17 +26,12 @@ def _is_drawn_pair(cells: list[str]) -> bool:
 PAIRS = csv_kind("list of drawn pairs", PAIR_COLUMNS, (*PAIR_COLUMNS, "fold"), row=_is_drawn_pair)
 
 
-def _names(text: str | None) -> tuple[str, ...]:
-    """An option's value, split at commas."""
-    return tuple(filter(None, map(str.strip, (text or "").split(","))))
-
-
 def _changes(
     train_pairs: int | None, easy_types: str | None, seed: int | None, folds: int | None, defaults: bool
 ) -> "Changes":
     from pipeline.stages.choices import Changes
 
-    types = None if easy_types is None else tuple(sorted(_names(easy_types)))
+    types = None if easy_types is None else tuple(sorted(o.names(easy_types)))
     return Changes(train_pairs, types, seed, folds, defaults)
 
 
@@ -76,7 +71,7 @@ def extract(
     from pipeline.stages.extract import extract
 
     choice = BackboneChoice(backbone, backbone_pixels, backbone_size, backbone_output)
-    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, _names(levels), choice)
+    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, o.names(levels), choice)
 
 
 @app.command()
@@ -100,7 +95,7 @@ def pairs(
     check_outputs([(out, PAIRS)], [data, data / "manifest.csv"])
     opened = Cache(cache)
     protocol = protocol_for(data, opened.state, _changes(train_pairs, easy_types, seed, folds, defaults))
-    rows = pair_rows(data, protocol, opened, _names(levels))
+    rows = pair_rows(data, protocol, opened, o.names(levels))
     text = csv_text(pair_columns(protocol), rows)
     in_use = opened.state.match and opened.state.match.options.pairs
     if in_use:  # an edited copy of our own output looks like any other

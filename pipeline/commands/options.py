@@ -42,3 +42,8 @@ def preset_name(text: str) -> str:
     if text.lower() not in PRESETS:
         raise BadParameter(f"{text!r} is not one of {', '.join(PRESETS)}.")
     return text.lower()
+
+
+def names(text: str | None) -> tuple[str, ...]:
+    """An option's value, split at commas."""
+    return tuple(filter(None, map(str.strip, (text or "").split(","))))

@@ -46,7 +46,6 @@ def rank(
 ) -> None:
     """Print a model's mAP, rank-1 and rank-5 on a labelled data set."""
     from pipeline.cache.folder import Cache
-    from pipeline.commands.features import _names
     from pipeline.inference.scoring import load_scorer
     from pipeline.stages.rank import rank_embeddings, rank_model
 
@@ -55,9 +54,9 @@ def rank(
     as_json = _wants_json(form, out)
     check_outputs([(out, RANKING_JSON if as_json else RANKING)], [data, model, source])
     if source:
-        ranking = rank_embeddings(data, source, Cache(cache), _names(levels))
+        ranking = rank_embeddings(data, source, Cache(cache), o.names(levels))
     else:
-        ranking = rank_model(data, load_scorer(model, cache, weights, device), _names(levels), shortlist)
+        ranking = rank_model(data, load_scorer(model, cache, weights, device), o.names(levels), shortlist)
     write_output(f"{json.dumps(ranking.fields(), indent=1) if as_json else ranking}\n", out)
 
 

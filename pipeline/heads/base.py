@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipeline.heads.vectors import dot, unit
+from pipeline.heads.vectors import cosine, dot, unit
 from pipeline.networks.entry import GRID
 from pipeline.networks.features import Arrays, Read, cells
 from pipeline.networks.presets import Network
@@ -135,3 +135,14 @@ class Head(ABC):
         from pipeline.heads.fusion.explanation import from_matches
 
         return from_matches(pair)
+
+
+class EmbeddingHead(Head):
+    """A head whose score is the cosine of one vector for each image, so that a matrix product scores a gallery."""
+
+    @abstractmethod
+    def embed(self, features: Read, images: np.ndarray) -> np.ndarray:
+        """(..., d), for image numbers of any shape."""
+
+    def score(self, pairs: Pairs) -> np.ndarray:
+        return cosine(self.embed(pairs.features, pairs.images))

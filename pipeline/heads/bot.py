@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from pipeline.heads import training
-from pipeline.heads.base import Head, Job, Pairs
-from pipeline.heads.vectors import cosine
+from pipeline.heads.base import EmbeddingHead, Job, Pairs
+from pipeline.networks.features import Read
 
 WIDTH = 512
 VEHICLES, IMAGES_EACH = 16, 4  # in a batch
@@ -36,7 +36,7 @@ def _batch_hard_triplet_loss(embeddings: Tensor, identities: Tensor) -> Tensor:
     return F.relu(farthest_positive - nearest_negative + MARGIN).mean()
 
 
-class BagOfTricks(Head):
+class BagOfTricks(EmbeddingHead):
     takes_epochs = True
     remark = "has a frozen backbone: one linear layer stands in for fine-tuning it"
 
@@ -83,5 +83,5 @@ class BagOfTricks(Head):
         training.train(net, optimizer, schedule, job, batches=batches, load=load, loss=loss, validate=validate)
         keep_as_one_layer()
 
-    def score(self, pairs: Pairs) -> np.ndarray:
-        return cosine(pairs.image("pooled") @ self.arrays["weight"] + self.arrays["bias"])
+    def embed(self, features: Read, images: np.ndarray) -> np.ndarray:
+        return features("pooled", images) @ self.arrays["weight"] + self.arrays["bias"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipeline.errors import SameviewError, log
+from pipeline.heads.base import EmbeddingHead
 from pipeline.heads.calibration import LIMIT
-from pipeline.heads.embedding import EMBEDDINGS
 from pipeline.heads.vectors import unit
 from pipeline.inference.image_set import ImageSet
 from pipeline.inference.scoring import AT_ONCE, Scorer
@@ -66,10 +66,10 @@ def _reads_matches(scorer: Scorer, images: ImageSet) -> bool:
 def by_model(retrieval: Retrieval, scorer: Scorer, images: ImageSet, shortlist: int | None) -> GalleryScores:
     """`images` holds the retrieval's records. Without `shortlist`, it is as long as is affordable."""
     model, gallery = scorer.model, images.numbers[retrieval.gallery]
-    if embed := EMBEDDINGS.get(model.name):
+    if isinstance(model.head, EmbeddingHead):
         every = np.arange(len(images.keys))
         batches = np.array_split(every, len(every) // AT_ONCE + 1)
-        embeddings = np.concatenate([embed(model.head, images.features, batch) for batch in batches])
+        embeddings = np.concatenate([model.head.embed(images.features, batch) for batch in batches])
         flawed = scorer.flaw_codes(images, every) > 0
         return by_cosine(retrieval, embeddings[images.numbers], flawed[images.numbers])
 

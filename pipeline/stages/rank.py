@@ -11,7 +11,7 @@ from pipeline.cache.folder import Cache
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing
-from pipeline.heads.embedding import EMBEDDINGS
+from pipeline.heads.base import EmbeddingHead
 from pipeline.inference.gallery import GalleryScores, by_cosine, by_model, require_size
 from pipeline.inference.scoring import Scorer
 from pipeline.networks import backbones
@@ -96,7 +96,7 @@ def _learned_from(scorer: Scorer) -> np.ndarray:
 
 def rank_model(data: Path, scorer: Scorer, levels: Sequence[str] = (), shortlist: int | None = None) -> Ranking:
     dataset, retrieval = _read(data, levels, scorer.cache)
-    require_size(retrieval, cosines=scorer.model.name in EMBEDDINGS)
+    require_size(retrieval, cosines=isinstance(scorer.model.head, EmbeddingHead))
     retrieval.require_answerable()  # before any network runs
     learned = np.isin(short_keys(dataset.records), _learned_from(scorer))
     with scorer.images([record.path for record in dataset.records]) as images:

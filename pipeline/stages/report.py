@@ -12,6 +12,7 @@ from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.images import decode, digest, read_bytes
 from pipeline.errors import SameviewError
+from pipeline.networks.presets import PRESETS
 from pipeline.protocol.pairs import TRAIN
 from pipeline.reporting import grids, paper, tables
 from pipeline.reporting.comparison import Comparison
@@ -22,7 +23,10 @@ from pipeline.stages.results import named, saved_results
 def _evaluation(run: Run, results: Sequence[Result] = (), each_seed: bool = False) -> Evaluation:
     held = run.pairs[run.pairs["split"] != TRAIN]
     shown = [replace(result, averaged=False) if each_seed else result for result in results or saved_results(run)]
-    return Evaluation(run.dataset, run.networks.preset, held, run.numbers("vehicle")[held["images"]], shown)
+    preset, backbone = run.networks.preset, run.networks.backbone
+    if backbone.name != PRESETS[preset].backbone:
+        preset += f"+{backbone.options.get('hub', backbone.name)}"
+    return Evaluation(run.dataset, preset, held, run.numbers("vehicle")[held["images"]], shown)
 
 
 def report(cache: Cache, form: str = "table", results: Sequence[Result] = (), each_seed: bool = False) -> str:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.heads.base import Job, Pairs
-from pipeline.heads.rivals.base import Rival, batch_hard_triplet, classifier
+from pipeline.heads.rivals.base import EmbeddingRival, batch_hard_triplet, classifier
 from pipeline.heads.rivals.images import VehicleSampler
 from pipeline.heads.training import Schedule, enough_memory, step_decay, train
 from pipeline.networks.rivals import NeckEncoder
@@ -19,7 +19,7 @@ SMOOTHING = 0.1
 WEIGHT_DECAY = 5e-4
 
 
-class BagOfTricks(Rival):
+class BagOfTricks(EmbeddingRival):
     @dataclass(frozen=True)
     class Options:
         backbone: str = "timm/resnet50.tv_in1k"

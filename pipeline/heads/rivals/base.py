@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.errors import SameviewError, log
-from pipeline.heads.base import Head, Job, Pairs
+from pipeline.heads.base import EmbeddingHead, Head, Job
 from pipeline.heads.rivals.images import Loader
-from pipeline.heads.vectors import cosine
 from pipeline.networks import vision, weights
+from pipeline.networks.features import Read
 from pipeline.networks.loading import learned_arrays
 from pipeline.storage.model_file import MAX_MODEL_BYTES
 
@@ -46,8 +46,10 @@ class Rival(Head):
         options = {"size": size, "backbone": backbone.settings, "shapes": shapes}
         self.encoder = weights.network(name, job.weights, options, arrays)
 
-    def score(self, pairs: Pairs) -> np.ndarray:
-        return cosine(pairs.image("embedding").astype("f4"))
+
+class EmbeddingRival(Rival, EmbeddingHead):
+    def embed(self, features: Read, images: np.ndarray) -> np.ndarray:
+        return features("embedding", images).astype("f4")
 
 
 def classifier(width: int, vehicles: int) -> nn.Linear:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.heads.base import Job, Pairs
-from pipeline.heads.rivals.base import Rival, batch_hard_triplet, classifier
+from pipeline.heads.rivals.base import EmbeddingRival, batch_hard_triplet, classifier
 from pipeline.heads.rivals.images import VehicleSampler
 from pipeline.heads.training import Schedule, cosine_decay, enough_memory, train
 from pipeline.networks.rivals import GROUPS, JigsawEncoder, neck
@@ -27,7 +27,7 @@ def viewpoints(pairs: Pairs) -> np.ndarray:
     return np.where((labels >= 0).any(1), numbers, 0)
 
 
-class TransReID(Rival):
+class TransReID(EmbeddingRival):
     remark = "uses camera and view labels in training only"
 
     @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def warp(maps: Tensor, at: Tensor) -> Tensor:
     rows = maps.permute(0, 2, 3, 1).reshape(-1, channels)
 
     def weighted(step: int, share: Tensor) -> Tensor:
-        return F.embedding(corner + step, rows) * share[..., None]
+        return rows.index_select(0, corner.flatten() + step).view(*corner.shape, channels) * share[..., None]
 
     upper = weighted(0, (1 - right) * (1 - down)) + weighted(1, right * (1 - down))
     lower = weighted(side, (1 - right) * down) + weighted(side + 1, right * down)
