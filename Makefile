@@ -33,7 +33,7 @@ install: .venv/installed ## Create .venv, with all that the other targets need
 	$(PIP) install --quiet --editable '.[dev]'
 	@touch $@
 
-demo: install ## Run all four stages on a synthetic sample
+demo: install ## Run the stages, the built-in model and a traffic study on synthetic vehicles
 	@$(RUN) demo $(call option,preset,$(PRESET)) $(WITH_WEIGHTS) $(ARGS)
 
 test: install ## Run the tests

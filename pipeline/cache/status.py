@@ -17,7 +17,7 @@ def _state_lines(state: State) -> list[str]:
     return [
         f"Data:   {extract.source}",
         f"        {extract.summary}",
-        f"Preset: {extract.networks.preset}",
+        f"Preset: {extract.networks.preset}" + (f", with the backbone {state.backbone.name}" if state.backbone else ""),
         f"Pairs:  {match.summary if match else 'none yet; run `sameview match`'}",
     ]
 
