@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.accuracy import DEGRADATIONS
+from benchmarks.degradations import mild
 from benchmarks.held_out import held_out
 from benchmarks.timing import show
 from pipeline.datasets.images import decode
@@ -89,7 +89,7 @@ def _tracks(records: Sequence[Record], folder: Path, degraded: bool) -> Tracks:
             (left, top), (right, bottom) = rng.uniform(0, JITTER, (2, 2)) * image.size
             crop = image.crop((left, top, image.width - right, image.height - bottom))
             if degraded and camera:
-                crop = DEGRADATIONS[vehicle % len(DEGRADATIONS)](crop, rng)
+                crop = mild(crop, vehicle, rng)
             paths.append(folder / f"{vehicle}-{camera}-{number}.jpg")
             crop.save(paths[-1], quality=92)
         return paths
