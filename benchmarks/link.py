@@ -9,17 +9,23 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.degradations import mild
-from benchmarks.held_out import held_out
+from benchmarks.held_out import held_out, write_split
 from benchmarks.timing import show
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import decode
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Record
 from pipeline.datasets.synthetic_study import Traffic, write_cameras
 from pipeline.errors import log
+from pipeline.execution.runner import Resources
 from pipeline.inference.image_set import ImageSet
 from pipeline.inference.link import link
 from pipeline.inference.scoring import Scorer, load_scorer
+from pipeline.protocol.splits import Protocol
 from pipeline.reporting.study import Study
+from pipeline.stages.extract import extract
+from pipeline.stages.match import MatchOptions, match
+from pipeline.stages.train import train
 
 RUNS_A_TURN = 4
 HEADWAY = 3  # seconds between a camera's vehicles: 1,200 an hour
@@ -154,7 +160,10 @@ def measure(scorer: Scorer, records: Sequence[Record], folder: Path, runs: int) 
 
 
 def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
-    records = read_dataset(data).records
-    unseen = held_out(records)
-    scorer = load_scorer(None, folder / "cache", weights)
+    """The built-in model may have learned from any of the vehicles, so its head is trained anew without these."""
+    records, resources, cache = read_dataset(data).records, Resources(weights), Cache(folder / "cache")
+    extract(write_split(folder / "split.csv", records), cache, resources, "fast")
+    match(cache, resources, MatchOptions(Protocol()))
+    train(cache, "patches", {}, out=(model := folder / "patches.safetensors"))
+    scorer, unseen = load_scorer(model, cache.root, weights), held_out(records)
     measure(scorer, [record for record in records if record.vehicle in unseen], folder, RUNS_A_TURN * turns)

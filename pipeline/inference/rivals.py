@@ -18,6 +18,7 @@ TAIL_SHAPE, TAIL_SHAPE_DEVIATION = 0.3, 0.1  # 0 would be exponential; look-alik
 WIDENING_DEVIATION = 0.5
 SPREAD, SPREAD_PAIRS = 0.35, 6  # true pairs' scatter as a share of their mean excess, and the pairs that this is worth
 SLOPE_PAIRS = 20
+FAINT = 0.2  # of true pairs' mean excess
 FREEDOM = 6  # of the Student t
 LOG_T_PEAK = np.log(15 / 16 / np.sqrt(6))  # its density at 0
 
@@ -102,6 +103,7 @@ class TruePairs:
     centre: float  # of their excess
     slope: float  # of that centre, for each unit of crowding
     spread: float
+    visible: float  # the share of true pairs that pass their baseline
 
     @classmethod
     def fit(cls, pairs: Excesses, weights: np.ndarray, lowest: float, start: "TruePairs | None" = None) -> "TruePairs":
@@ -117,7 +119,10 @@ class TruePairs:
         )
         centre = max(centre, lowest)
         squares = trust @ (pairs.excess - design @ [centre, slope]) ** 2 + SPREAD_PAIRS * (SPREAD * centre) ** 2
-        return cls(centre, slope, np.sqrt(squares / (weights.sum() + SPREAD_PAIRS)))
+        spread = np.sqrt(squares / (weights.sum() + SPREAD_PAIRS))
+        # Where scores are skewed, the t's low tail is too heavy. No more lie below the baseline than just above it.
+        faint = weights[pairs.excess < FAINT * centre].sum() / weights.sum()
+        return cls(centre, slope, spread, max(stdtr(FREEDOM, centre / spread), 1 / (1 + faint)))
 
     def _residuals(self, pairs: Excesses) -> np.ndarray:
         return (pairs.excess - self.centre - self.slope * pairs.crowding) / self.spread
@@ -126,8 +131,3 @@ class TruePairs:
         """With `rising`, it stays at its peak beyond the centre, so that a higher score never counts against a pair."""
         residuals = np.minimum(self._residuals(pairs), 0 if rising else np.inf)
         return LOG_T_PEAK - np.log(self.spread) - (FREEDOM + 1) / 2 * np.log1p(residuals**2 / FREEDOM)
-
-    @property
-    def visible(self) -> float:
-        """The share of true pairs that pass their baseline."""
-        return float(stdtr(FREEDOM, self.centre / self.spread))
