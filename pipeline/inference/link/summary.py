@@ -13,6 +13,7 @@ from pipeline.reporting.study import Interval
 MAX_INTERVALS = 100_000
 PAUSE_SECONDS, PAUSE_GAPS = 300, 15  # with no track for so long, and for so many of the usual gaps, a camera was off
 IDLE_GAPS = 2  # for which a camera is taken to have run before its first track and after its last
+END_GAPS = 3
 SAMPLED_LINKS = 32  # whose travel times stand for a vehicle's own
 
 
@@ -61,8 +62,11 @@ def _recording(times: np.ndarray) -> np.ndarray:
     usual = median_filter(gaps, 41, mode="mirror") / np.log(2)  # the mean, for random arrivals
     pauses = np.flatnonzero((gaps > PAUSE_SECONDS) & (gaps > PAUSE_GAPS * usual))
     idle = (IDLE_GAPS * usual).clip(1)
-    starts = np.r_[times[0] - idle[0], times[pauses + 1] - idle[pauses]]
-    stops = np.r_[times[pauses] + idle[pauses], times[-1] + idle[-1]]
+    # Traffic that thins out towards an end was not cut off there.
+    outermost = np.delete(gaps, pauses)
+    before, after = (IDLE_GAPS * np.mean(own) for own in (outermost[:END_GAPS], outermost[-END_GAPS:]))
+    starts = np.r_[times[0] - max(idle[0], before), times[pauses + 1] - idle[pauses]]
+    stops = np.r_[times[pauses] + idle[pauses], times[-1] + max(idle[-1], after)]
     return np.c_[starts, stops].ravel()
 
 
