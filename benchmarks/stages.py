@@ -32,11 +32,12 @@ from pipeline.storage.usage import size_text
 if TYPE_CHECKING:
     from benchmarks.stock import Stock
 
+Contenders = dict[str, Callable[[], Work]]
+
 PAIRS_PER_IMAGE = 2  # in the row for both stages: the paper's 100,000 pairs of VeRi-776's 50,000 images
 VEHICLES = {"paper": 2, "aliked": 24}  # on a CPU, with two images each
 STOCK_BATCH = {"paper": 2, "aliked": 8}  # on a CPU, what the stock way tries beside single items
 GPU_SCALE = 16  # times as many of both on a GPU
-FULL_SIZE = 256  # of ResNet-50's input, where a preset takes no shortcut
 EPOCH_PAIRS = 256
 READ_PAIRS = 4096
 HEADER = [
@@ -100,9 +101,8 @@ class Bench:
         """With the backbone at the size that we run it at, unless another is given."""
         from benchmarks.stock import read_images
 
-        dataset, networks = self.cache().extracted()
-        paths = [record.path for record in dataset.records]
-        stock = self._stock(backbone_size=backbone_size or networks.backbone.side)
+        paths = [record.path for record in self.cache().extracted()[0].records]
+        stock = self._stock(backbone_size=backbone_size)
         for network in ("resnet", "detector"):
             stock.tune(network, read_images(paths[: STOCK_BATCH[self.preset] * self.scale]))
         return partial(stock.extract_all, paths, self.stock_output(contender))
@@ -217,7 +217,7 @@ class Table:
     def _bench(self, preset: str) -> Bench:
         return Bench(self.folder / preset, preset, self.resources)
 
-    def _per_item(self, contenders: dict[str, Callable[[], Work]], count: Callable[[], int]) -> dict[str, Timing]:
+    def _per_item(self, contenders: Contenders, count: Callable[[], int]) -> dict[str, Timing]:
         timings = take_turns(contenders, self.turns)
         return {name: Timing([s / count() for s in timing.seconds], timing.peak) for name, timing in timings.items()}
 
@@ -236,13 +236,15 @@ class Table:
         return [work, *times, ratio(stock.seconds, ours.seconds), memory, share, agrees, setting]
 
     def extract(self, preset: str) -> Iterator[list[str]]:
+        from benchmarks.stock import FULL_SIZE
+
         bench = self._bench(preset)
         vehicles = np.random.default_rng(0).permutation(sorted({record.vehicle for record in self.records})).tolist()
         chosen = vehicles[: VEHICLES[preset] * bench.scale]
         sample = [r._replace(type="") for v in chosen for r in [r for r in self.records if r.vehicle == v][:2]]
         write_manifest(bench.folder / "manifest.csv", sample)
 
-        contenders = {"ours": bench.our_extract, "stock": partial(bench.stock_extract, "stock")}
+        contenders: Contenders = {"ours": bench.our_extract, "stock": partial(bench.stock_extract, "stock")}
         if PRESETS[preset].backbone_options:
             contenders["full size"] = partial(bench.stock_extract, "full size", FULL_SIZE)
         times = self._per_item(contenders, lambda: len(sample))
@@ -256,7 +258,7 @@ class Table:
 
     def match(self) -> Iterator[list[str]]:
         bench = self._bench("aliked")
-        contenders: dict[str, Callable[[], Work]] = {
+        contenders: Contenders = {
             "ours 9": partial(bench.our_match, 9),
             "ours": partial(bench.our_match, None),
             "stock 9": partial(bench.stock_match, "stock 9", adaptive=False),

@@ -25,18 +25,11 @@ from pipeline.networks.loading import load_weights
 from pipeline.networks.presets import PRESETS
 from pipeline.networks.superpoint import BORDER, RADIUS, THRESHOLD
 from pipeline.networks.table import NETWORKS, superpoint
+from pipeline.networks.vision import RESNET_RENAMES
 from pipeline.networks.weights import locate
 
+FULL_SIZE = 256  # of ResNet-50's input, where a preset takes no shortcut
 TRIAL_SECONDS = 0.7  # for each setting of each network
-RESNET_NAMES = [
-    (r"^embedder\.embedder\.convolution", "conv1"),
-    (r"^embedder\.embedder\.normalization", "bn1"),
-    (r"^encoder\.stages\.(\d)\.layers", lambda found: f"layer{int(found[1]) + 1}"),
-    (r"layer\.(\d)\.convolution", lambda found: f"conv{int(found[1]) + 1}"),
-    (r"layer\.(\d)\.normalization", lambda found: f"bn{int(found[1]) + 1}"),
-    (r"shortcut\.convolution", "downsample.0"),
-    (r"shortcut\.normalization", "downsample.1"),
-]
 
 
 @dataclass(frozen=True)
@@ -52,6 +45,12 @@ class Setting:
 
     def __str__(self) -> str:
         return f"{self.batch} at a time{', channels-last' if self.channels_last else ''}"
+
+
+def _renamed(key: str, renames: Iterable) -> str:
+    for pattern, replacement in renames:
+        key = re.sub(pattern, replacement, key)
+    return key
 
 
 def _batches(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
@@ -71,28 +70,30 @@ class Stock:
         weights: Path,
         device: str = "cpu",
         size: int | None = None,
-        backbone_size: int = 256,
+        backbone_size: int | None = None,
         adaptive: bool = False,
     ) -> None:
         self.preset, self.weights, self.device = PRESETS[preset], weights, device
         defaults = NETWORKS[str(self.preset.detector)].defaults
         self.size, self.points = size or defaults["size"], defaults["points"]
-        self.backbone_size, self.adaptive = backbone_size, adaptive
+        self.backbone_size = backbone_size or self.preset.backbone_options.get("size", FULL_SIZE)
+        self.adaptive = adaptive
         self.settings: dict[str, Setting] = {}  # of `resnet`, `detector` and `matcher`, once they are tuned
 
+    def _state(self, name: str) -> dict[str, torch.Tensor]:
+        return load_weights(NETWORKS[name], locate(name, self.weights))[0].state_dict()
+
     def _loaded(self, module: torch.nn.Module, name: str, renames: Iterable) -> torch.nn.Module:
-        state, own = load_weights(NETWORKS[name], locate(name, self.weights))[0].state_dict(), {}
-        for key in module.state_dict():
-            ours = key
-            for pattern, replacement in renames:
-                ours = re.sub(pattern, replacement, ours)
-            own[key] = state[ours]
-        module.load_state_dict(own)
+        """`renames` lead from the module's names to ours."""
+        state = self._state(name)
+        module.load_state_dict({key: state[_renamed(key, renames)] for key in module.state_dict()})
         return module.eval().to(self.device)
 
     @cached_property
     def resnet(self) -> torch.nn.Module:
-        return self._loaded(ResNetModel(ResNetConfig()), "resnet", RESNET_NAMES)
+        module = ResNetModel(ResNetConfig())
+        module.load_state_dict({_renamed(key, RESNET_RENAMES): tensor for key, tensor in self._state("resnet").items()})
+        return module.eval().to(self.device)  # type: ignore[arg-type]
 
     @cached_property
     def detector(self) -> torch.nn.Module:
@@ -112,9 +113,9 @@ class Stock:
         return self._loaded(LightGlue(None, input_dim=width, **exhaustive), self.preset.matcher, [])
 
     def _pixels(self, images: Iterable[Image.Image], side: int, setting: Setting) -> torch.Tensor:
-        squares = np.stack([np.atleast_3d(image.resize((side, side), Image.Resampling.BILINEAR)) for image in images])
-        pixels = torch.from_numpy(squares).to(self.device).permute(0, 3, 1, 2)
-        return pixels.to(torch.float32, memory_format=setting.layout) / 255
+        squares = [np.array(image.resize((side, side), Image.Resampling.BILINEAR)) for image in images]
+        pixels = torch.from_numpy(np.stack([np.atleast_3d(square) for square in squares])).to(self.device)
+        return pixels.permute(0, 3, 1, 2).to(torch.float32, memory_format=setting.layout) / 255
 
     def _pool(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:
         mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=self.device)[..., None, None]

@@ -45,6 +45,7 @@ def timed(work: Work) -> float:
 def _prepare(make: Callable[[], Work]) -> None:
     _work.append(make())
     _work[0]()
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far, which was that of compiling or of trials
 
 
 def _turn() -> tuple[float, int]:

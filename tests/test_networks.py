@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from benchmarks import agreement
 from benchmarks.seeded import paper_model
 from benchmarks.stock import Setting, Stock, read_group
+from pipeline.cache.folder import Cache
 from pipeline.datasets.images import decode, square
 from pipeline.errors import SameviewError
 from pipeline.execution import runtime
@@ -20,9 +22,10 @@ from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.loading import load_weights
 from pipeline.networks.matchers import NearestNeighbours, Pruned
+from pipeline.networks.presets import PRESETS
 from pipeline.networks.table import NETWORKS
 from pipeline.networks.weights import WeightsUnavailable, build, for_extraction, identify, locate, with_matcher
-from tests.helpers import OPEN_SET
+from tests.helpers import OPEN_SET, ok
 
 SIZE = 128
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -43,8 +46,7 @@ def computed(preset, folder, images, size=None, layers=None, device="cpu"):
 
 def assert_equals_stock(preset, folder, images, size=None, device="cpu"):
     read, record = computed(preset, folder, images, size, 9, device)
-    stock = Stock(preset, folder, size=size, backbone_size=read.networks.backbone.side)
-    sides = [agreement.as_stock(read, image) for image in (0, 1)]
+    stock, sides = Stock(preset, folder, size=size), [agreement.as_stock(read, image) for image in (0, 1)]
     for ours, image in zip(sides, images):
         shared, cosines = agreement.of_images(ours, stock.describe(image))
         assert shared >= 0.99
@@ -223,6 +225,51 @@ def test_every_setting_is_in_the_key(weights):
     def key(size=None, points=None, layers=None, k=None):
         return with_matcher(for_extraction("aliked", size, points, weights), layers, k, weights).matcher.key
 
-    assert len({key(), key(size=128), key(points=128), key(layers=9), key(k=16)}) == 5
+    assert len({key(), key(size=128), key(points=128), key(layers=9), key(layers=5), key(k=16)}) == 6
     backbone = for_extraction("dense", None, None, weights).backbone
     assert backbone.key != replace(backbone, weights="other").key
+
+
+@pytest.mark.parametrize(
+    ("preset", "points", "layers", "k", "keep"),
+    [
+        ("aliked", None, None, None, 128),
+        ("aliked", 1024, None, None, 512),
+        ("aliked", None, None, 200, 200),
+        ("aliked", 128, None, None, None),
+        ("aliked", None, 5, None, None),
+        ("paper", None, None, None, None),
+    ],
+)
+def test_only_alikeds_default_layers_are_pruned(preset, points, layers, k, keep, weights):
+    matcher = with_matcher(for_extraction(preset, None, points, weights), layers, k, weights).matcher
+    assert matcher.options.get("keep") == keep
+
+
+def test_pruning_keeps_most_of_the_best_matches_on_real_weights(real_weights, crops):
+    (_, pruned), (_, whole) = (computed("aliked", real_weights, crops, layers=layers) for layers in (None, 9))
+    best = whole["indices"][0]
+    assert (pruned["matches"] >= 0).sum() <= 128
+    assert (pruned["matches"][best] == whole["matches"][best]).mean() > 0.75
+
+
+def test_a_cache_that_began_without_shortcuts_goes_on_without_them(sample, weights, monkeypatch):
+    def make_stores(cache, networks, *rest):
+        for network in networks.extractors:
+            cache.folder(network).mkdir(parents=True, exist_ok=True)
+
+    def extracted(cache, *words):
+        ok("extract", sample, "--cache", cache, "--weights", weights, *words)
+        networks = with_matcher(Cache(Path(cache)).last_extract().networks, None, None, weights)
+        return networks.backbone.options, networks.matcher.options
+
+    monkeypatch.setattr("pipeline.stages.extract.fill_images", make_stores)
+    earlier = {}, {"layers": 5, "k": 32, "points": 256}
+    with monkeypatch.context() as before:
+        before.setitem(PRESETS, "aliked", replace(PRESETS["aliked"], backbone_options={}, prunes=False))
+        assert extracted("old", "--preset", "aliked") == earlier
+    assert extracted("old") == extracted("old", "--preset", "aliked", "--size", 128) == earlier
+    for cache in ("old", "new"):
+        extracted(cache, "--preset", "dense")
+    assert extracted("old", "--preset", "aliked") == earlier
+    assert extracted("new", "--preset", "aliked") == ({"size": 128}, earlier[1] | {"keep": 128})

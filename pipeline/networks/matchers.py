@@ -77,7 +77,8 @@ class Pruned(nn.Module):
     def forward(self, descriptors: Tensor, positions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
         log_assignment = _by_cosines(descriptors, valid)
         best = torch.stack([log_assignment.amax(2), log_assignment.amax(1)], 1)
-        kept = best.masked_fill(~valid, 100 * NEVER).topk(self.keep).indices  # (B, 2, keep), with padding last
+        keep = min(self.keep, int(valid.shape[-1]))
+        kept = best.masked_fill(~valid, 100 * NEVER).topk(keep).indices  # (B, 2, keep), with padding last
         record = self.matcher(*(_of_points(x, kept) for x in (descriptors, positions, valid)))
 
         # The matcher numbers the points that it was given. A record numbers all of an image's.

@@ -139,13 +139,15 @@ class Networks:
 
 def _predates_shortcuts(networks: Networks) -> bool:
     """Whether they were extracted before their preset had its `backbone_options` and its pruning."""
-    chosen = PRESETS[networks.preset]
-    return networks.backbone.name == chosen.backbone and bool(chosen.backbone_options) and not networks.backbone.options
+    chosen, backbone = PRESETS[networks.preset], networks.backbone
+    return backbone.name == chosen.backbone and any(name not in backbone.options for name in chosen.backbone_options)
 
 
 def as_begun(networks: Networks, last: Networks | None, is_cached: Callable[[Network], bool]) -> Networks:
     """A cache that began without its preset's shortcuts goes on without them, and so recomputes nothing."""
-    earlier = replace(networks, backbone=replace(networks.backbone, options={}))
+    shortcuts = PRESETS[networks.preset].backbone_options
+    options = {name: value for name, value in networks.backbone.options.items() if name not in shortcuts}
+    earlier = replace(networks, backbone=replace(networks.backbone, options=options))
     if not _predates_shortcuts(earlier):
         return networks
     was_last = last and (last.preset, last.backbone) == (earlier.preset, earlier.backbone)
