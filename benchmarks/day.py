@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import machine, show
-from pipeline.datasets.synthetic import COLOURS, SHAPES, _photograph, _vehicle
+from pipeline.datasets.synthetic import COLOURS, SHAPES, draw_vehicle, photograph
 from pipeline.datasets.synthetic_study import Traffic, write_cameras
 from pipeline.storage.usage import size_of, size_text
 
@@ -25,8 +25,8 @@ def _draw(folder: Path, tracks: int) -> None:
 
     def crops(camera: int, vehicle: int) -> list[str]:
         rng = np.random.default_rng(vehicle)
-        drawn = _vehicle(rng.choice(list(SHAPES)), rng.choice(list(COLOURS)), rng)
-        picture = _photograph(drawn, camera + 1, np.random.default_rng([vehicle, camera + 1]))
+        drawn = draw_vehicle(rng.choice(list(SHAPES)), rng.choice(list(COLOURS)), rng)
+        picture = photograph(drawn, camera + 1, np.random.default_rng([vehicle, camera + 1]))
         (folder / (track := f"{camera}/{vehicle}")).mkdir(parents=True)
         for number, path in enumerate(paths := [f"{track}/{number}.jpg" for number in range(CROPS)]):
             (folder / path).write_bytes(picture + bytes([number]))

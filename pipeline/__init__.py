@@ -19,14 +19,21 @@ if quota():  # torch and BLAS count the machine's cores, and not a container's s
 
 if TYPE_CHECKING:
     from pipeline.inference.verifier import Match, Verdict, Verifier
+    from pipeline.reporting.study import Interval, Link, Study
     from pipeline.stages.reader import CacheReader, open_cache
 
-__all__ = ["CacheReader", "Match", "SameviewError", "Verdict", "Verifier", "open_cache"]
+__all__ = ["CacheReader", "Interval", "Link", "Match", "SameviewError", "Study", "Verdict", "Verifier", "open_cache"]
+
+_EXPORTS = {
+    "inference.verifier": ("Match", "Verdict", "Verifier"),
+    "reporting.study": ("Interval", "Link", "Study"),
+    "stages.reader": ("CacheReader", "open_cache"),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Imports these on first use, so that `--help` does not wait for them."""
-    if name not in __all__:
-        raise AttributeError(name)
-    module = "stages.reader" if name in ("CacheReader", "open_cache") else "inference.verifier"
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(name)

@@ -22,6 +22,7 @@ from pipeline.storage.store import Store, image_keys
 class Cache:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.links = root / "links"  # the scores that `link` keeps
         if root.exists() and not root.is_dir():
             raise SameviewError(f"{root} is a file. Give --cache a folder.")
         self.state = read_state(root)

@@ -31,18 +31,19 @@ def _unused_shards(cache: Cache) -> Iterator[Path]:
 
 
 def _leftovers(cache: Cache) -> Iterator[Path]:
-    """Earlier data sets, and what killed commands left."""
+    """Earlier data sets, the scores that `link` kept, and what killed commands left."""
     extract, match = cache.state.extract, cache.state.match
     datasets = children(cache.root / "datasets", DATASET_NAME)
     if datasets:
         cache.last_extract()  # the state was deleted, so every shard would seem unused
     in_use = {stage.dataset for stage in (extract, match) if stage}
     yield from (path for path in datasets if path.stem not in in_use)
+    yield from children(cache.links, DATASET_NAME)
     runs = run_folders(cache.root)
     for run in runs:
         if not (match and run.name == match.run):  # `train` could resume there
             yield from children(run, UNFINISHED_NAME)
-    for folder in (cache.root, cache.root / "datasets", *store_folders(cache.root), *runs):
+    for folder in (cache.root, cache.root / "datasets", cache.links, *store_folders(cache.root), *runs):
         yield from children(folder, TEMPORARY)
 
 

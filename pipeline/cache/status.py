@@ -43,4 +43,7 @@ def status(cache: Cache) -> str:
         remark = "" if match and run.name == match.run else " (of earlier pairs)"
         for model in sorted(run.glob("[!.]*.safetensors")):
             lines.append(f"Model:  {model}, {size_text(size_of(model))}{remark}")
+    if cache.links.is_dir() and (size := size_of(cache.links)):
+        total += size
+        lines.append(f"Scores: {cache.links}, {size_text(size)}")
     return "\n".join([*lines, f"Total:  {size_text(total)}", ""])

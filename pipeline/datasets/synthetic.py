@@ -15,7 +15,7 @@ COLOURS = {"white": (225, 225, 220), "red": (175, 40, 40), "blue": (45, 80, 165)
 SHAPES = {"sedan": (58, 62, 118), "suv": (72, 36, 108), "truck": (94, 16, 30)}
 
 
-def _vehicle(kind: str, colour: str, rng: np.random.Generator) -> Image.Image:
+def draw_vehicle(kind: str, colour: str, rng: np.random.Generator) -> Image.Image:
     """The rear of a vehicle. Only its plate and its marks tell it from another of its type and colour."""
     image = Image.new("RGBA", (SIDE, SIDE))
     draw, (roof, top, waist) = ImageDraw.Draw(image), SHAPES[kind]
@@ -37,7 +37,7 @@ def _vehicle(kind: str, colour: str, rng: np.random.Generator) -> Image.Image:
     return image
 
 
-def _photograph(vehicle: Image.Image, camera: int, rng: np.random.Generator) -> bytes:
+def photograph(vehicle: Image.Image, camera: int, rng: np.random.Generator) -> bytes:
     road = Image.fromarray(rng.normal(115, 7, (12, 12)).astype("u1")).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
     corners = np.array([(0, 0), (0, SIDE), (SIDE, SIDE), (SIDE, 0)]) + rng.uniform(-12, 12, (4, 2))
     corners += np.array([(14, 0), (-14, 8), (-14, -8), (14, 0)]) * (-1) ** camera
@@ -58,10 +58,10 @@ def draw_sample(folder: Path, vehicles: int, seed: int = 0) -> None:
     for number in range(vehicles):
         rng = np.random.default_rng([seed, number])
         kind, colour = ("sedan", "suv", "sedan", "suv", "truck")[number % 5], list(COLOURS)[number % len(COLOURS)]
-        vehicle = _vehicle(kind, colour, rng)
+        vehicle = draw_vehicle(kind, colour, rng)
         for camera in (1, 2):
             name = f"camera{camera}/{kind}_{number:04}.jpg"
-            write_bytes(folder / name, _photograph(vehicle, camera, rng))
+            write_bytes(folder / name, photograph(vehicle, camera, rng))
             rows.append(f"{name},{number:04},{camera},{kind},{colour}")
     write_bytes(folder / SYNTHETIC_MARK, b"Drawn by sameview. Figures on these images say nothing of real accuracy.\n")
     write_bytes(folder / "manifest.csv", "\n".join([*rows, ""]).encode())

@@ -1,6 +1,8 @@
 """Every image of one list against every image of another, patch by patch: in numpy on a CPU, and in torch on a GPU."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,22 +28,32 @@ def best_matches(xp: Any, a: Any, a_weights: Any, b: Any, b_weights: Any) -> Any
 
 
 def _blocks(a: Patches, b: Patches, cosines_at_once: int) -> list[tuple[slice, slice]]:
-    step = max(1, int(cosines_at_once**0.5) // a[0].shape[1])
+    """Rows and columns, as near to square as the lists allow."""
+    (rows, patches, _), columns = a[0].shape, len(b[0])
+    pairs = max(1, cosines_at_once // patches**2)
+    height = min(rows, math.isqrt(pairs))
+    width = pairs // height
     return [
-        (slice(i, i + step), slice(j, j + step)) for i in range(0, len(a[0]), step) for j in range(0, len(b[0]), step)
+        (slice(i, i + height), slice(j, j + width)) for i in range(0, rows, height) for j in range(0, columns, width)
     ]
 
 
-def on_cpu(a: Patches, b: Patches, out: np.ndarray) -> None:
-    from threadpoolctl import threadpool_limits
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
 
+    return ThreadpoolController()  # which takes milliseconds to find the libraries
+
+
+def on_cpu(a: Patches, b: Patches, out: np.ndarray) -> None:
+    """A block to a core. The maxima cost as much as the products, and BLAS's own threads would not share them."""
     blocks, threads = _blocks(a, b, CPU_BLOCK), cores()
 
     def share(first: int) -> None:
         for rows, columns in blocks[first::threads]:
             out[rows, columns] = best_matches(np, a[0][rows], a[1][rows], b[0][columns], b[1][columns])
 
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
         list(pool.map(share, range(threads)))
 
 

@@ -33,7 +33,7 @@ def embeddings(appearance: Appearance, images: np.ndarray) -> np.ndarray:
 def _strongest(appearance: Appearance, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each image's vectors with the most weight, and their weights, which sum to 1."""
     vectors, weights = appearance(images)
-    chosen = np.arange(len(images))[:, None], np.argsort(-weights, kind="stable")[:, : patch_matching.PATCHES]
+    chosen = np.arange(len(images))[:, None], np.argsort(-weights)[:, : patch_matching.PATCHES]
     weights = weights[chosen].astype("f4") + 1e-6
     return vectors[chosen], weights / weights.sum(1, keepdims=True)
 

@@ -1,16 +1,13 @@
 """A study as one HTML page that needs no network: its chart, its table, and its links to review."""
 
-import base64
-import io
 import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from pipeline.datasets.images import Unreadable, decode
 from pipeline.datasets.sightings import best_crops
+from pipeline.reporting.pages import data_url, render
 from pipeline.reporting.study import Link, Study
 from pipeline.reporting.study_chart import chart
 from pipeline.storage.files import fingerprint
@@ -20,10 +17,6 @@ MOST_INSIDE = 4000  # crops, the least sure first; the page shows the others fro
 LARGE, SMALL, MOST_LARGE = 256, 144, 800  # pixels, and the crops that get the former
 
 
-def _inline(data: bytes, form: str) -> str:
-    return f"data:image/{form};base64,{base64.b64encode(data).decode()}"
-
-
 def _pictures(paths: list[str], folder: Path) -> list[str]:
     """Each crop's URL."""
     urls = [quote(os.fsencode(os.path.relpath(path, folder).replace(os.sep, "/"))) for path in paths]
@@ -31,8 +24,7 @@ def _pictures(paths: list[str], folder: Path) -> list[str]:
         with suppress(Unreadable):
             image, side = decode(path), LARGE if place < MOST_LARGE else SMALL
             image.thumbnail((side, side))
-            image.save(buffer := io.BytesIO(), "JPEG", quality=80)
-            urls[place] = _inline(buffer.getvalue(), "jpeg")
+            urls[place] = data_url(image)
     return urls
 
 
@@ -61,9 +53,8 @@ def page(study: Study, folder: Path) -> str:
         "pictures": _pictures(list(shown), folder),
         "name": fingerprint(list(shown), list(study.decisions.items())),
     }
-    loader = PackageLoader("pipeline.reporting", "")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return templates.get_template("study.html").render(
+    return render(
+        "study.html",
         study=study,
         data=data,
         chart=_inline(chart(study), "png") if study.edges and study.links else None,
