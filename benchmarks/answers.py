@@ -1,6 +1,5 @@
 """The built-in model's speed: a whole search beside stock ResNet-50 embeddings, a cold verify, and a loaded one."""
 
-import os
 import subprocess
 import sys
 from functools import partial
@@ -15,34 +14,6 @@ from pipeline.reporting.tables import csv_text
 
 ROOT = Path(__file__).parent.parent
 SEARCHED = 190
-BATCH = 16
-
-
-def stock_search(queries: str, gallery: str, weights: str, device: str) -> None:
-    """As people do it: ResNet-50 at 256², batched and channels-last, decoding meanwhile, then the best cosines."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    import torch
-    from PIL import Image
-
-    from benchmarks.stock import Stock
-    from pipeline.networks.resnet import imagenet_input
-
-    net = Stock("dense", Path(weights), device).resnet.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def load(paths: list[str]) -> np.ndarray:
-        return np.stack(
-            [Image.open(path).convert("RGB").resize((256, 256), Image.Resampling.BILINEAR) for path in paths]
-        )
-
-    def embed(manifest: str) -> torch.Tensor:
-        paths = Path(manifest).read_text().splitlines()[1:]
-        with ThreadPoolExecutor(1) as pool, torch.inference_mode():
-            batches = pool.map(load, (paths[start : start + BATCH] for start in range(0, len(paths), BATCH)))
-            pooled = [net(imagenet_input(torch.from_numpy(batch).to(device))).pooler_output for batch in batches]
-        return torch.nn.functional.normalize(torch.cat(pooled).flatten(1))
-
-    print((embed(queries) @ embed(gallery).T).topk(5).indices.tolist())
 
 
 def _process(*words: object) -> float:
@@ -65,7 +36,7 @@ def _rows(data: Path, folder: Path, weights: Path, turns: int, device: str) -> l
         options = "--device", device, "--cache", folder / f"{device[:3]}-{turn}"  # an empty cache each time
         cold.append(_process("cli.py", "verify", sides[0][turn], sides[1][turn], *options))
         ours.append(_process("cli.py", "search", *manifests, *options))
-        stock.append(_process("-m", "benchmarks.answers", *manifests, weights, device))
+        stock.append(_process("-m", "benchmarks.stock_search", *manifests, weights, device))
     title = f"search, {len(sides[0])} by {len(sides[1])}, from files, a whole process"
     return [
         [title, f"{np.median(stock):.2f}", f"{np.median(ours):.2f}", ratio(stock, ours)],
@@ -82,8 +53,3 @@ def run(data: Path, folder: Path, weights: Path, turns: int) -> None:
         name = machine() if device == "cpu" else torch.cuda.get_device_name(device)
         header = ["Work", "Stock, s", "Ours, s", "Ratio (range)"]
         show(f"The built-in model on {name}; {turns} turns", header, _rows(data, folder, weights, turns, device))
-
-
-if __name__ == "__main__":
-    os.environ.pop("OMP_WAIT_POLICY", None)  # ours is set on import, and the stock way keeps torch's own
-    stock_search(*sys.argv[1:])

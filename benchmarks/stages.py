@@ -19,7 +19,7 @@ from pipeline.datasets.records import Record
 from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.base import Job
-from pipeline.networks.presets import PRESETS, Network
+from pipeline.networks.presets import Network
 from pipeline.protocol.splits import Protocol
 from pipeline.reporting.tables import csv_text
 from pipeline.stages.extract import extract
@@ -97,12 +97,12 @@ class Bench:
 
         return work
 
-    def stock_extract(self, contender: str, backbone_size: int | None = None) -> Work:
+    def stock_extract(self, contender: str) -> Work:
         """With the backbone at the size that we run it at, unless another is given."""
         from benchmarks.stock import read_images
 
         paths = [record.path for record in self.cache().extracted()[0].records]
-        stock = self._stock(backbone_size=backbone_size)
+        stock = self._stock()
         for network in ("resnet", "detector"):
             stock.tune(network, read_images(paths[: STOCK_BATCH[self.preset] * self.scale]))
         return partial(stock.extract_all, paths, self.stock_output(contender))
@@ -236,8 +236,6 @@ class Table:
         return [work, *times, ratio(stock.seconds, ours.seconds), memory, share, agrees, setting]
 
     def extract(self, preset: str) -> Iterator[list[str]]:
-        from benchmarks.stock import FULL_SIZE
-
         bench = self._bench(preset)
         vehicles = np.random.default_rng(0).permutation(sorted({record.vehicle for record in self.records})).tolist()
         chosen = vehicles[: VEHICLES[preset] * bench.scale]
@@ -245,16 +243,11 @@ class Table:
         write_manifest(bench.folder / "manifest.csv", sample)
 
         contenders: Contenders = {"ours": bench.our_extract, "stock": partial(bench.stock_extract, "stock")}
-        if PRESETS[preset].backbone_options:
-            contenders["full size"] = partial(bench.stock_extract, "full size", FULL_SIZE)
         times = self._per_item(contenders, lambda: len(sample))
         self.times.update({f"{preset} {name}": timing for name, timing in times.items()})
         networks, work = bench.cache().extracted()[1].extractors, f"extract, {preset}"
         agrees = bench.agreement("keypoints")
         yield self._row(work, times["stock"], times["ours"], networks, agrees, bench.stock_setting("stock"))
-        if "full size" in times:
-            work += f", against stock with ResNet-50 at {FULL_SIZE}"
-            yield self._row(work, times["full size"], times["ours"], setting=bench.stock_setting("full size"))
 
     def match(self) -> Iterator[list[str]]:
         bench = self._bench("aliked")

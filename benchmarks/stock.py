@@ -28,7 +28,7 @@ from pipeline.networks.table import NETWORKS, superpoint
 from pipeline.networks.vision import RESNET_RENAMES
 from pipeline.networks.weights import locate
 
-FULL_SIZE = 256  # of ResNet-50's input, where a preset takes no shortcut
+BACKBONE_SIZE = 256
 TRIAL_SECONDS = 0.7  # for each setting of each network
 
 
@@ -70,13 +70,11 @@ class Stock:
         weights: Path,
         device: str = "cpu",
         size: int | None = None,
-        backbone_size: int | None = None,
         adaptive: bool = False,
     ) -> None:
         self.preset, self.weights, self.device = PRESETS[preset], weights, device
         defaults = NETWORKS[str(self.preset.detector)].defaults
         self.size, self.points = size or defaults["size"], defaults["points"]
-        self.backbone_size = backbone_size or self.preset.backbone_options.get("size", FULL_SIZE)
         self.adaptive = adaptive
         self.settings: dict[str, Setting] = {}  # of `resnet`, `detector` and `matcher`, once they are tuned
 
@@ -119,7 +117,7 @@ class Stock:
 
     def _pool(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:
         mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=self.device)[..., None, None]
-        pooled = self.resnet((self._pixels(images, self.backbone_size, setting) - mean) / std).pooler_output
+        pooled = self.resnet((self._pixels(images, BACKBONE_SIZE, setting) - mean) / std).pooler_output
         return [{"pooled": vector} for vector in pooled.flatten(1).cpu().numpy()]
 
     def _detect(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:

@@ -168,7 +168,7 @@ def test_pruning_gives_the_matches_of_the_points_that_it_keeps_under_their_own_n
 @pytest.mark.parametrize("preset", ["paper", "aliked"])
 def test_the_stock_way_gives_the_same_in_batches_and_channels_last(preset, weights, sample, tmp_path):
     paths, found = sorted(sample.rglob("*.jpg"))[:3], []
-    stock = Stock(preset, weights, size=64, backbone_size=64)
+    stock = Stock(preset, weights, size=64)
     for setting in (Setting(), Setting(2, channels_last=True)):
         stock.settings = dict.fromkeys(("resnet", "detector", "matcher"), setting)
         stock.extract_all(paths, tmp_path / "features.h5")
@@ -253,23 +253,18 @@ def test_pruning_keeps_most_of_the_best_matches_on_real_weights(real_weights, cr
     assert (pruned["matches"][best] == whole["matches"][best]).mean() > 0.75
 
 
-def test_a_cache_that_began_without_shortcuts_goes_on_without_them(sample, weights, monkeypatch):
-    def make_stores(cache, networks, *rest):
-        for network in networks.extractors:
-            cache.folder(network).mkdir(parents=True, exist_ok=True)
+def test_a_cache_that_matched_all_the_points_goes_on_so(data, weights, monkeypatch):
+    def matcher_after(*words):
+        ok("match", *words)
+        return Cache(Path("cache")).run().networks.matcher.options
 
-    def extracted(cache, *words):
-        ok("extract", sample, "--cache", cache, "--weights", weights, *words)
-        networks = with_matcher(Cache(Path(cache)).last_extract().networks, None, None, weights)
-        return networks.backbone.options, networks.matcher.options
-
-    monkeypatch.setattr("pipeline.stages.extract.fill_images", make_stores)
-    earlier = {}, {"layers": 5, "k": 32, "points": 256}
+    few = (data / "manifest.csv").read_text().splitlines()[:31]
+    (data / "manifest.csv").write_text("\n".join(few))
+    ok("extract", data, "--preset", "aliked", "--size", 64, "--weights", weights)
+    monkeypatch.setattr("pipeline.stages.match.fill_pairs", lambda *args: None)
+    earlier = {"layers": 5, "k": 32, "points": 256}
     with monkeypatch.context() as before:
-        before.setitem(PRESETS, "aliked", replace(PRESETS["aliked"], backbone_options={}, prunes=False))
-        assert extracted("old", "--preset", "aliked") == earlier
-    assert extracted("old") == extracted("old", "--preset", "aliked", "--size", 128) == earlier
-    for cache in ("old", "new"):
-        extracted(cache, "--preset", "dense")
-    assert extracted("old", "--preset", "aliked") == earlier
-    assert extracted("new", "--preset", "aliked") == ({"size": 128}, earlier[1] | {"keep": 128})
+        before.setitem(PRESETS, "aliked", replace(PRESETS["aliked"], prunes=False))
+        assert matcher_after() == earlier
+    assert matcher_after() == matcher_after("--seed", 1) == earlier
+    assert matcher_after("--defaults") == earlier | {"keep": 128}

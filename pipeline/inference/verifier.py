@@ -186,8 +186,8 @@ class Verifier:
                 log.info(f"{copies:,} exact copies in the gallery count once.")
             flawed = self._name_flawed(images, names)
 
-            in_gallery = {others.origin(place) for place in np.flatnonzero(offered >= 0)}
-            is_own = np.array([queries.origin(place) in in_gallery for place in rows])
+            in_gallery = {others.origin(place) for place in np.flatnonzero(offered >= 0).tolist()}
+            is_own = np.array([queries.origin(place) in in_gallery for place in rows.tolist()])
             chosen, threshold = self._rank(images, asked[rows], offered[columns], is_own, top, one_to_one)
 
         query_places, image_places = rows[chosen["query"]], columns[chosen["image"]]

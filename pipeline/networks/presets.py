@@ -1,6 +1,6 @@
 """The presets, and what identifies a network's outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import InitVar, asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -19,20 +19,19 @@ FEWEST_KEPT = 128  # pruning goes no lower
 
 @dataclass(frozen=True)
 class Preset:
-    """Names from the table of networks, the matcher's defaults, and the shortcuts, which change outputs."""
+    """Names from the table of networks, and the matcher's defaults."""
 
     backbone: str
     detector: str | None  # None: the backbone's grid gives the points
     matcher: str
     layers: int = 0
     k: int = 32
-    backbone_options: Options = field(default_factory=dict)
     prunes: bool = False  # whether the matcher gets only half of the points, unless --layers is given
 
 
 PRESETS = {
     "paper": Preset("resnet", "superpoint", "lightglue_superpoint", layers=9),
-    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5, backbone_options={"size": 128}, prunes=True),
+    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5, prunes=True),
     "dense": Preset("resnet", None, "nearest"),
     "fast": Preset("resnet18", None, "nearest"),
 }
@@ -137,24 +136,6 @@ class Networks:
         return self.detector.options["points"] if self.detector else GRID * GRID
 
 
-def _predates_shortcuts(networks: Networks) -> bool:
-    """Whether they were extracted before their preset had its `backbone_options` and its pruning."""
-    chosen, backbone = PRESETS[networks.preset], networks.backbone
-    return backbone.name == chosen.backbone and any(name not in backbone.options for name in chosen.backbone_options)
-
-
-def as_begun(networks: Networks, last: Networks | None, is_cached: Callable[[Network], bool]) -> Networks:
-    """A cache that began without its preset's shortcuts goes on without them, and so recomputes nothing."""
-    shortcuts = PRESETS[networks.preset].backbone_options
-    options = {name: value for name, value in networks.backbone.options.items() if name not in shortcuts}
-    earlier = replace(networks, backbone=replace(networks.backbone, options=options))
-    if not _predates_shortcuts(earlier):
-        return networks
-    was_last = last and (last.preset, last.backbone) == (earlier.preset, earlier.backbone)
-    is_stored = all(map(is_cached, earlier.extractors)) and not is_cached(networks.backbone)
-    return earlier if was_last or is_stored else networks
-
-
 def detector_options(preset: str, size: int | None, points: int | None) -> Options:
     name = _known(PRESETS, preset).detector
     if not name:
@@ -181,5 +162,5 @@ def matcher_options(networks: Networks, layers: int | None, k: int | None) -> Op
         raise SameviewError(f"--k is {k}, but an image has {networks.points} points. Lower it.")
     options = {"layers": layers or chosen.layers, "k": k or min(chosen.k, networks.points), "points": networks.points}
     keep = max(networks.points // 2, FEWEST_KEPT, options["k"])
-    prunes = chosen.prunes and not layers and not _predates_shortcuts(networks)
+    prunes = chosen.prunes and not layers
     return options | {"keep": keep} if prunes and keep < networks.points else options

@@ -4,8 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.networks.entry import GRID
-
 
 def imagenet_input(rgb: Tensor) -> Tensor:
     """(B, S, S, 3) uint8 to (B, 3, S, S), normalised as ImageNet's networks were trained."""
@@ -49,14 +47,12 @@ class ResNet50(nn.Module):
         self.layer3, self.layer4 = _stage(512, 256, 6, 2), _stage(1024, 512, 3, 2)
 
     def forward(self, rgb: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, S, S, 3) uint8 to pooled features (B, 2048) and the mid-level grid (B, 256, 128). S is 128 or 256."""
+        """(B, 256, 256, 3) uint8 to pooled features (B, 2048) and the mid-level grid (B, 256, 128)."""
         x = imagenet_input(rgb)
-        middle = self._middle(x)
-        pooled = self.layer4(self.layer3(middle)).float().mean((2, 3))
+        pooled = self.layer4(self.layer3(self._middle(x))).float().mean((2, 3))
 
-        if int(middle.shape[-1]) > GRID:  # a second pass at half size minds blur less than pooling the first does
-            middle = self._middle(F.avg_pool2d(x, 2))
-        grid = standardise(middle.float()).flatten(2).transpose(1, 2)
+        # The grid comes from a half-size pass, which minds blur less than pooling the full-size one does.
+        grid = standardise(self._middle(F.avg_pool2d(x, 2)).float()).flatten(2).transpose(1, 2)
         a, b, c, d = grid.chunk(4, -1)  # an orthogonal projection from 512 channels to 128
         return pooled, F.normalize(a - b + c - d, dim=-1)
 

@@ -1,6 +1,6 @@
 """Giving networks their weights, and telling one set of weights from another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from pipeline.networks.backbones.choice import BackboneChoice
 from pipeline.networks.entry import Arrays, GivenBackbone, Module, Options
 from pipeline.networks.locating import WeightsUnavailable as WeightsUnavailable
 from pipeline.networks.locating import download, downloads, locate, unknown_files
-from pipeline.networks.presets import PRESETS, Network, Networks, as_begun, detector_options, matcher_options
+from pipeline.networks.presets import PRESETS, Network, Networks, detector_options, matcher_options
 from pipeline.networks.table import NETWORKS
 from pipeline.storage.files import checksum, fingerprint
 
@@ -127,7 +127,6 @@ def for_extraction(
     folder: Path | None,
     last: Networks | None = None,
     choice: BackboneChoice | None = None,
-    is_cached: Callable[[Network], bool] = lambda network: False,
 ) -> Networks:
     """Checks the matcher's weights too, so that no long extract ends in a refusal.
 
@@ -135,10 +134,10 @@ def for_extraction(
     """
     options, chosen = detector_options(preset, size, points), PRESETS[preset]
     detector = network(chosen.detector, folder, options) if chosen.detector else None
-    backbone = given_backbone(choice, folder) if choice else network(chosen.backbone, folder, chosen.backbone_options)
+    backbone = given_backbone(choice, folder) if choice else network(chosen.backbone, folder)
     if not detector and "grid" not in backbone.columns:
         detector = _cells(preset, folder)
-    networks = as_begun(Networks(preset, backbone, detector), last, is_cached)
+    networks = Networks(preset, backbone, detector)
     if networks != last:
         identify(chosen.matcher, folder)
     return networks

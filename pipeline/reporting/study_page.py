@@ -1,9 +1,12 @@
 """A study as one HTML page that needs no network: its chart, its table, and its links to review."""
 
+import io
 import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
+
+from PIL import Image
 
 from pipeline.datasets.images import Unreadable, decode
 from pipeline.datasets.sightings import best_crops
@@ -57,6 +60,6 @@ def page(study: Study, folder: Path) -> str:
         "study.html",
         study=study,
         data=data,
-        chart=_inline(chart(study), "png") if study.edges and study.links else None,
+        chart=data_url(Image.open(io.BytesIO(chart(study))), "png") if study.edges and study.links else None,
         some_outside=len(shown) > MOST_INSIDE,
     )

@@ -39,15 +39,7 @@ def extract(
             size, points = size or options.get("size"), points or options.get("points")
         resources = cache.adopt_weights(resources)
         backbone = backbone_choice(cache.state.backbone, backbone or BackboneChoice())
-        networks = weights.for_extraction(
-            preset or DEFAULT_PRESET,
-            size,
-            points,
-            resources.weights,
-            last,
-            backbone,
-            lambda made: cache.folder(made).exists(),
-        )
+        networks = weights.for_extraction(preset or DEFAULT_PRESET, size, points, resources.weights, last, backbone)
         cache.state = replace(cache.state, backbone=backbone)
         log.info("Preset %s.", networks.preset)
         # Saved before the work, so that `prune` keeps the shards of a run that was cut short.

@@ -33,7 +33,7 @@ def _to_frame(crop: Image.Image, others: Sequence[Image.Image], rng: Generator) 
     """The framer's input; its box as a centre and log shares of the sides; and what it shows."""
     shows, box = rng.choice(SHOWS, p=[0.73, 0.07, 0.2]), np.array([0, 0, 1, 1.0])
     if rng.random() < 0.15:  # as a camera overhead sees traffic
-        crop = crop.transpose(Image.Transpose(rng.integers(1, 5)))
+        crop = crop.transpose(Image.Transpose(int(rng.integers(1, 5))))
     if shows == "no vehicle":
         image = scenes.empty_road(others, SCENE, rng)
     elif shows == "too poor" or rng.random() < 0.25:

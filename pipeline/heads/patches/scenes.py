@@ -17,6 +17,10 @@ def _colour(values: np.ndarray) -> tuple[int, ...]:
     return tuple(values.clip(0, 255).astype(int).tolist())
 
 
+def _any(crops: Sequence[Image.Image], rng: Generator) -> Image.Image:
+    return crops[int(rng.integers(len(crops)))]
+
+
 def _piece(crop: Image.Image, corner: np.ndarray, size: np.ndarray, side: int) -> Image.Image:
     (left, top), (right, bottom) = corner * crop.size, (corner + size).clip(max=1) * crop.size
     return crop.resize((side, side), BILINEAR, (left, top, right, bottom))
@@ -57,7 +61,7 @@ def empty_road(crops: Sequence[Image.Image], side: int, rng: Generator) -> Image
     if rng.random() < 0.6:
         return _drawn_road(side, rng)
     size = rng.uniform(0.08, 0.22, 2)
-    return _piece(crops[rng.integers(len(crops))], (1 - size) * rng.integers(0, 2, 2), size, side)
+    return _piece(_any(crops, rng), (1 - size) * rng.integers(0, 2, 2), size, side)
 
 
 def close_up(crop: Image.Image, side: int, rng: Generator) -> Image.Image:
@@ -71,7 +75,7 @@ def background(crops: Sequence[Image.Image], side: int, rng: Generator) -> Image
     if rng.random() < 0.55:
         return empty_road(crops, side, rng)
     size = rng.uniform(0.25, 0.75, 2)
-    return _piece(crops[rng.integers(len(crops))], (1 - size) * rng.random(2), size, side)
+    return _piece(_any(crops, rng), (1 - size) * rng.random(2), size, side)
 
 
 def paste(crop: Image.Image, scene: Image.Image, box: np.ndarray, rng: Generator) -> Image.Image:
@@ -111,7 +115,7 @@ def reframe(crop: Image.Image, side: int, strength: float, rng: Generator) -> Im
 
 def occlude(image: Image.Image, crops: Sequence[Image.Image], rng: Generator) -> Image.Image:
     """Behind another vehicle, a plain board or a pole."""
-    front = crops[rng.integers(len(crops))]
+    front = _any(crops, rng)
     if rng.random() < 0.4:
         front = Image.new("RGB", (4, 4), _colour(rng.uniform(0, 220) + rng.normal(0, 20, 3)))
     size = rng.uniform(0.25, 0.6, 2)

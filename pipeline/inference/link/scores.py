@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 MOST_CROPS, CROPS_BUDGET = 3, 80_000  # of each track; and of all, beyond which each track gets one fewer
 VERSION = 2  # of the way that pairs are chosen and scored
-FOLDER = "links"  # in the cache
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def score_tracks(
 
         digests = np.append(images.keys, "")[numbers].astype("S")
         name = fingerprint(VERSION, scorer.identity, digests, len(sides[0]), *times, travel)
-        path = scorer.cache.root / FOLDER / f"{name}.npz"
+        path = scorer.cache.links / f"{name}.npz"
         if not (kept := read_arrays(path)):
             kept = _scored(scorer, images, cameras, sides, times, travel)
             write_arrays(path, kept[0], **kept[1])
