@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,7 +12,6 @@ from PIL import Image
 from benchmarks import agreement
 from benchmarks.seeded import paper_model
 from benchmarks.stock import Setting, Stock, read_group
-from pipeline.cache.folder import Cache
 from pipeline.datasets.images import decode, square
 from pipeline.errors import SameviewError
 from pipeline.execution import runtime
@@ -21,11 +19,9 @@ from pipeline.execution.runner import Resources
 from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.loading import load_weights
-from pipeline.networks.matchers import NearestNeighbours, Pruned
-from pipeline.networks.presets import PRESETS
 from pipeline.networks.table import NETWORKS
 from pipeline.networks.weights import WeightsUnavailable, build, for_extraction, identify, locate, with_matcher
-from tests.helpers import OPEN_SET, ok
+from tests.helpers import OPEN_SET
 
 SIZE = 128
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -149,22 +145,6 @@ def test_a_batch_equals_its_pairs_and_padding_is_never_chosen(preset, weights):
     assert all(output.isfinite().all() for output in together)
 
 
-def test_pruning_gives_the_matches_of_the_points_that_it_keeps_under_their_own_numbers():
-    descriptors, positions, valid = padded_pairs([(48, 48), (10, 40), (0, 30)])
-    shuffle = torch.randperm(48)
-    descriptors[:, 1, 16:] *= -1  # only the first 16 points have a counterpart
-    descriptors, valid = descriptors[:, :, shuffle], valid[:, :, shuffle]
-    descriptors[:, 1], valid[:, 1] = descriptors[:, 1].roll(1, 1), valid[:, 1].roll(1, 1)
-    _, kept_positions, indices, _, matches, scores = Pruned(NearestNeighbours(12), 16)(descriptors, positions, valid)
-
-    paired = (shuffle < 16) & valid[:, 0]
-    assert torch.equal(matches, torch.where(paired, (torch.arange(48) + 1) % 48, -1))
-    assert torch.equal(scores > 0, paired)
-    assert (indices >= 0).sum(2).tolist() == [[12, 12], [10, 12], [0, 12]]
-    at_indices = positions.take_along_dim(indices.clamp(min=0)[..., None], 2) * (indices >= 0)[..., None]
-    assert torch.equal(kept_positions, at_indices)
-
-
 @pytest.mark.parametrize("preset", ["paper", "aliked"])
 def test_the_stock_way_gives_the_same_in_batches_and_channels_last(preset, weights, sample, tmp_path):
     paths, found = sorted(sample.rglob("*.jpg"))[:3], []
@@ -225,46 +205,6 @@ def test_every_setting_is_in_the_key(weights):
     def key(size=None, points=None, layers=None, k=None):
         return with_matcher(for_extraction("aliked", size, points, weights), layers, k, weights).matcher.key
 
-    assert len({key(), key(size=128), key(points=128), key(layers=9), key(layers=5), key(k=16)}) == 6
+    assert len({key(), key(size=128), key(points=128), key(layers=9), key(k=16)}) == 5
     backbone = for_extraction("dense", None, None, weights).backbone
     assert backbone.key != replace(backbone, weights="other").key
-
-
-@pytest.mark.parametrize(
-    ("preset", "points", "layers", "k", "keep"),
-    [
-        ("aliked", None, None, None, 128),
-        ("aliked", 1024, None, None, 512),
-        ("aliked", None, None, 200, 200),
-        ("aliked", 128, None, None, None),
-        ("aliked", None, 5, None, None),
-        ("paper", None, None, None, None),
-    ],
-)
-def test_only_alikeds_default_layers_are_pruned(preset, points, layers, k, keep, weights):
-    matcher = with_matcher(for_extraction(preset, None, points, weights), layers, k, weights).matcher
-    assert matcher.options.get("keep") == keep
-
-
-def test_pruning_keeps_most_of_the_best_matches_on_real_weights(real_weights, crops):
-    (_, pruned), (_, whole) = (computed("aliked", real_weights, crops, layers=layers) for layers in (None, 9))
-    best = whole["indices"][0]
-    assert (pruned["matches"] >= 0).sum() <= 128
-    assert (pruned["matches"][best] == whole["matches"][best]).mean() > 0.75
-
-
-def test_a_cache_that_matched_all_the_points_goes_on_so(data, weights, monkeypatch):
-    def matcher_after(*words):
-        ok("match", *words)
-        return Cache(Path("cache")).run().networks.matcher.options
-
-    few = (data / "manifest.csv").read_text().splitlines()[:31]
-    (data / "manifest.csv").write_text("\n".join(few))
-    ok("extract", data, "--preset", "aliked", "--size", 64, "--weights", weights)
-    monkeypatch.setattr("pipeline.stages.match.fill_pairs", lambda *args: None)
-    earlier = {"layers": 5, "k": 32, "points": 256}
-    with monkeypatch.context() as before:
-        before.setitem(PRESETS, "aliked", replace(PRESETS["aliked"], prunes=False))
-        assert matcher_after() == earlier
-    assert matcher_after() == matcher_after("--seed", 1) == earlier
-    assert matcher_after("--defaults") == earlier | {"keep": 128}

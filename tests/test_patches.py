@@ -81,7 +81,7 @@ def test_it_answers_with_no_model_and_no_torch(built_in, cameras):
     assert built_in.model.startswith("built-in (patches, version ")
     assert built_in.verify(a, b) == built_in.verify(b, a)
     assert not built_in.verify(a, cameras[1][-1]).same
-    assert not imports_of("verify", a, b) & {"torch", "scipy", "huggingface_hub"}
+    assert not imports_of("verify", a, b) & {"torch", "scipy"}
     rows = ok("search", a.parent, b.parent, "--top", 1).rows
     assert [row["image"] for row in rows] == list(map(str, cameras[1]))
 

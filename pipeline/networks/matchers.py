@@ -13,14 +13,7 @@ from torch import Tensor, nn
 ATTENTION_HEADS = 4
 WIDTH = 256
 NEVER = -1e4  # a logit that loses to every real one, and is finite in float16
-TEMPERATURE = 0.05  # of a softmax over the cosines of unit descriptors
-
-
-def _of_points(x: Tensor, chosen: Tensor) -> Tensor:
-    """The `chosen` (B, 2, n) points of (B, 2, N, ...)."""
-    batch, _, points = map(int, x.shape[:3])
-    first = torch.arange(2 * batch, device=x.device).view(batch, 2, 1) * points
-    return x.flatten(0, 2)[first + chosen]
+DENSE_TEMPERATURE = 0.05
 
 
 def _record(
@@ -36,10 +29,13 @@ def _record(
     rank = torch.where(mutual, 1 / (1 - best), best - 1).masked_fill(~valid, 100 * NEVER)
     top = rank.topk(k).indices
     real = valid.gather(2, top)
-    descriptors, positions = (_of_points(x, top) * real[..., None] for x in (descriptors, positions))
+
+    def chosen(x: Tensor) -> Tensor:
+        return x.gather(2, top[..., None].expand(-1, -1, -1, int(x.shape[-1]))) * real[..., None]
+
     matches = partner.masked_fill(~mutual, -1)[:, 0]
     indices = top.masked_fill(~real, -1)
-    return descriptors, positions, indices, scores.gather(2, top), matches, scores[:, 0]
+    return chosen(descriptors), chosen(positions), indices, scores.gather(2, top), matches, scores[:, 0]
 
 
 def _dual_softmax(x: Tensor, bias: Tensor) -> Tensor:
@@ -50,44 +46,14 @@ def _dual_softmax(x: Tensor, bias: Tensor) -> Tensor:
     return similarity.log_softmax(2) + similarity.log_softmax(1)
 
 
-def _by_cosines(descriptors: Tensor, valid: Tensor) -> Tensor:
-    """The log-assignment (B, N, N) that unit descriptors give with no network."""
-    return _dual_softmax(descriptors / TEMPERATURE**0.5, ~valid * NEVER)
-
-
 class NearestNeighbours(nn.Module):
     def __init__(self, k: int) -> None:
         super().__init__()
         self.k = k
 
     def forward(self, descriptors: Tensor, positions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
-        return _record(_by_cosines(descriptors, valid), descriptors, positions, valid, self.k)
-
-
-class Pruned(nn.Module):
-    """Gives a matcher only the `keep` points of each image whose descriptors make a match likeliest.
-
-    LightGlue's own pruning keeps a varying number. A fixed one compiles, batches, and saves from the first layer on.
-    """
-
-    def __init__(self, matcher: nn.Module, keep: int) -> None:
-        super().__init__()
-        self.matcher, self.keep = matcher, keep
-
-    def forward(self, descriptors: Tensor, positions: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
-        log_assignment = _by_cosines(descriptors, valid)
-        best = torch.stack([log_assignment.amax(2), log_assignment.amax(1)], 1)
-        keep = min(self.keep, int(valid.shape[-1]))
-        kept = best.masked_fill(~valid, 100 * NEVER).topk(keep).indices  # (B, 2, keep), with padding last
-        record = self.matcher(*(_of_points(x, kept) for x in (descriptors, positions, valid)))
-
-        # The matcher numbers the points that it was given. A record numbers all of an image's.
-        descriptors, positions, indices, scores, matches, match_scores = record
-        indices = torch.where(indices < 0, -1, kept.gather(2, indices.clamp(min=0)))
-        partners = torch.where(matches < 0, -1, kept[:, 1].gather(1, matches.clamp(min=0)))
-        matches = torch.full_like(valid[:, 0], -1, dtype=torch.long).scatter(1, kept[:, 0], partners)
-        match_scores = torch.zeros_like(best[:, 0]).scatter(1, kept[:, 0], match_scores)
-        return descriptors, positions, indices, scores, matches, match_scores
+        log_assignment = _dual_softmax(descriptors / DENSE_TEMPERATURE**0.5, ~valid * NEVER)
+        return _record(log_assignment, descriptors, positions, valid, self.k)
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:

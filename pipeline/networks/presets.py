@@ -14,7 +14,6 @@ T = TypeVar("T")
 
 MAX_SIZE = 1536
 MAX_POINTS = 2048
-FEWEST_KEPT = 128  # pruning goes no lower
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,11 @@ class Preset:
     matcher: str
     layers: int = 0
     k: int = 32
-    prunes: bool = False  # whether the matcher gets only half of the points, unless --layers is given
 
 
 PRESETS = {
     "paper": Preset("resnet", "superpoint", "lightglue_superpoint", layers=9),
-    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5, prunes=True),
+    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5),
     "dense": Preset("resnet", None, "nearest"),
     "fast": Preset("resnet18", None, "nearest"),
 }
@@ -160,7 +158,8 @@ def matcher_options(networks: Networks, layers: int | None, k: int | None) -> Op
         raise SameviewError(f"--layers is {layers}, but the {networks.preset} preset has {allowed}.")
     if k and k > networks.points:
         raise SameviewError(f"--k is {k}, but an image has {networks.points} points. Lower it.")
-    options = {"layers": layers or chosen.layers, "k": k or min(chosen.k, networks.points), "points": networks.points}
-    keep = max(networks.points // 2, FEWEST_KEPT, options["k"])
-    prunes = chosen.prunes and not layers
-    return options | {"keep": keep} if prunes and keep < networks.points else options
+    return {
+        "layers": layers or chosen.layers,
+        "k": k or min(chosen.k, networks.points),
+        "points": networks.points,
+    }

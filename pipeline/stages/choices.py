@@ -14,7 +14,6 @@ from pipeline.cache.state import MatchOptions, State
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, log
 from pipeline.networks.backbones.choice import PRESETS_OWN, BackboneChoice
-from pipeline.networks.presets import PRESETS
 from pipeline.protocol.pairs import HARD
 from pipeline.protocol.splits import LEARNED_FROM, Protocol
 
@@ -66,12 +65,8 @@ def _last_options(state: State) -> MatchOptions:
     extract, match = state.extract, state.match
     if not (extract and match and (match.source == extract.source or match.content == extract.content)):
         return MatchOptions()
-    if match.networks.preset != extract.networks.preset:
-        return replace(match.options, layers=None, k=None)
-    matcher = match.networks.every[-1].options
-    if PRESETS[match.networks.preset].prunes and "keep" not in matcher:  # it ran on all the points, and goes on so
-        return replace(match.options, layers=matcher["layers"])
-    return match.options
+    same_preset = match.networks.preset == extract.networks.preset
+    return match.options if same_preset else replace(match.options, layers=None, k=None)
 
 
 def match_options(state: State, given: MatchOptions, changes: Changes) -> MatchOptions:

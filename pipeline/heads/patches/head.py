@@ -22,9 +22,9 @@ EPOCHS, MOST_STEPS = 60, 3000  # by default
 TUNING_EPOCHS, TUNING_PACE = 20, 0.25  # when it starts from a model
 LEAST_VEHICLE = 0.3  # its probability. To turn a real vehicle away is worse than to judge a road
 DARK = 30  # of 255
-COUNTS = 0.2  # the least share of the top overlap at which a patch is on the vehicle
+COUNTS = 0.05  # the least share of the top overlap at which a patch is on the vehicle
 FITS = 0.03  # the most squared distance of a match from the affine map
-AGREES = 0.6  # a patch's agreement, above which it shows no disagreement at all
+AGREES = 0.7  # a patch's agreement, above which it shows no disagreement at all
 
 
 def _halved(arrays: Arrays) -> Arrays:

@@ -20,6 +20,7 @@ MAPS = 13  # of agreement: six of the learned features, then seven of the colour
 PATCH_MAP, DETAIL_MAPS = 0, slice(2, 4)
 TYPICAL = 0.4  # of a map's values, which centres them
 HIDDEN = 24
+NEAR_COPY = 6.5  # linear log-odds that few training pairs pass
 
 
 class Judgement(NamedTuple):
@@ -142,6 +143,9 @@ class PatchJudge(nn.Module):
         match's misfit.
         """
         found = self.weigh(Described(*(column.flatten(0, 1).float() for column in columns)))
+        # The correction has seen few pairs that agree so well, and would rank them by guesswork.
+        unfamiliar = (2 * (found.linear - NEAR_COPY)).sigmoid()
+        log_odds = found.log_odds + unfamiliar * F.relu(found.linear - found.log_odds)
         agreement = (found.maps[:, PATCH_MAP] + found.maps[:, DETAIL_MAPS].mean(1)) / 2
         by_patch = agreement, found.overlap, found.aligned.partners, found.aligned.misfit
-        return found.log_odds, *(values.reshape(-1, 2, GRID * GRID) for values in by_patch)
+        return log_odds, *(values.reshape(-1, 2, GRID * GRID) for values in by_patch)

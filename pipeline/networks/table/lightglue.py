@@ -41,10 +41,9 @@ def _join_projections(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _assemble(stock: Module, options: Options) -> Module:
-    from pipeline.networks.matchers import Glue, Pruned
+    from pipeline.networks.matchers import Glue
 
-    glue = Glue(stock, options["layers"], options["k"])
-    return Pruned(glue, options["keep"]) if "keep" in options else glue
+    return Glue(stock, options["layers"], options["k"])
 
 
 def _entry(detector: str, given_width: int, repository: str, file: str) -> Matcher:

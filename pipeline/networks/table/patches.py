@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from pipeline.networks.entry import GRID, Column, Encoder, Entry, Module, Options
+import numpy as np
+
+from pipeline.networks.entry import GRID, Arrays, Column, Encoder, Entry, Module, Options
 from pipeline.networks.table import resnet18
 
 INPUT = 192  # the side of the whole crop, as the encoder gets it
@@ -10,6 +12,7 @@ FRAMED = 8 * GRID  # the side of the vehicle's box in it, as the trunk gets it
 FINE = 2 * GRID
 WIDTH, DETAIL_WIDTH, QUALITIES = 48, 16, 5
 SHOWS = ("vehicle", "too poor", "no vehicle")
+FEWEST_PIXELS = 14  # along a side
 
 COLUMNS = {
     "patches": Column("i1", (GRID * GRID, WIDTH), scale=180),  # unit vectors, row by row
@@ -21,6 +24,15 @@ COLUMNS = {
     "shows": Column("f2", (len(SHOWS),)),  # probabilities
 }
 JUDGED = ("patches", "weights", "detail", "thumbnail", "quality")  # the judge's inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Describer(Encoder):
+    def finish(self, outputs: Arrays, sizes: np.ndarray, options: Options) -> Arrays:
+        """The network sees every crop at one size, so it is told here of those that had next to no pixels."""
+        is_speck = np.sqrt(sizes.prod(1, dtype=float)) < FEWEST_PIXELS
+        too_poor = np.array(SHOWS) == "too poor"
+        return outputs | {"shows": np.where(is_speck[:, None], too_poor, outputs["shows"])}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +54,7 @@ def _judge(options: Options) -> Module:
 
 
 ENTRIES = [
-    Encoder(
+    Describer(
         name="patches",
         build=resnet18.build,
         assemble=_encoder,
