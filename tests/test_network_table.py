@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +24,7 @@ from pipeline.execution.runner import Resources
 from pipeline.inference import image_set
 from pipeline.networks import features, loading
 from pipeline.networks.entry import Column, Encoder, Matcher, Source
-from pipeline.networks.presets import PRESETS, Network, Networks
+from pipeline.networks.presets import PRESETS, LearnedNetwork, Network, Networks
 from pipeline.networks.table import NETWORKS
 from pipeline.networks.weights import network, require
 from tests.helpers import ROOT, picture
@@ -172,7 +172,7 @@ def test_a_learned_network_runs_from_its_arrays(source, runtime, monkeypatch, tm
     with pytest.raises(SameviewError, match="`pooled` does not come from embedder"):
         images.features("pooled", np.array([0]))
     with pytest.raises(SameviewError, match=r"top\.bias is missing"):
-        loading.build(replace(learned, arrays={"top.weight": arrays["top.weight"]}), source and Path("trunk.pth"))
+        loading.build(LearnedNetwork(learned, {"top.weight": arrays["top.weight"]}), source and Path("trunk.pth"))
 
 
 def test_several_networks_share_one_decoding(monkeypatch):

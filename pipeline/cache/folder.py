@@ -50,7 +50,7 @@ class Cache:
         return replace(resources, weights=folder)
 
     def folder(self, network: Network) -> Path:
-        return self.root.absolute() / ("pairs" if network.reads else "features") / network.key
+        return self.root.absolute() / ("pairs" if network.takes_pairs else "features") / network.key
 
     def store(self, network: Network) -> Store:
         return Store(self.folder(network))

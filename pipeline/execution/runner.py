@@ -62,7 +62,7 @@ class Work(Generic[T]):
 
 def run(resources: Resources, work: Work[T], done: Callable[[T], object]) -> None:
     """`done` gets each task's result as it comes, one at a time."""
-    name, unit = ("match", "pair") if work.networks[0].reads else ("extract", "image")
+    name, unit = ("match", "pair") if work.networks[0].takes_pairs else ("extract", "image")
     with progress(name, work.items, unit) as bar:
         (_on_cluster if resources.scheduler else _in_threads)(resources, work, done, bar.update)
 

@@ -72,7 +72,7 @@ class Engine:
     def batch(self, network: Network) -> int:
         """Items to hand over at once. On a CPU, that only spreads Python's share over several quick ones."""
         on_cpu = devices(self.device)[0] == "cpu"
-        if network.reads:
+        if network.takes_pairs:
             return 8 if on_cpu else 256
         if (fixed := fixed_batch(network)) > 1:
             return fixed
@@ -96,7 +96,7 @@ def engines(weights: Path | None, device: str, network: Network, items: int) -> 
     found = devices(device)
     if _runtime(found[0]) == "torch":
         return [Engine(weights, name) for name in found] * max(2, min(cores() // len(found), MOST_LANES))
-    fit = MOST_LANES if network.reads else max(1, 2**21 // network.side**2)
+    fit = MOST_LANES if network.takes_pairs else max(1, 2**21 // network.side**2)
     lanes = min(cores(), fit, MOST_LANES)
     if 2 * max(items, 2) <= lanes:  # one item runs as two do, so that a pair and its images share their copies
         lanes = 2

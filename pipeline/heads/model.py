@@ -11,9 +11,9 @@ from pipeline.heads import make_head
 from pipeline.heads.base import Flaw, Head, Pairs
 from pipeline.heads.calibration import LIMIT, Calibration
 from pipeline.networks.features import Arrays, Read
-from pipeline.networks.presets import Network, Networks
+from pipeline.networks.presets import LearnedNetwork, Network, Networks
 from pipeline.storage.files import fingerprint
-from pipeline.storage.model_file import read_model, write_model
+from pipeline.storage.model_file import arrays_of, read_model, write_model
 
 BUILT_IN = Path(__file__).parent / "patches" / "built-in.safetensors"
 FEWEST_POINTS = 4
@@ -27,10 +27,6 @@ def _featureless(features: Read, images: np.ndarray) -> np.ndarray:
     contrast = pixels.std((-2, -1), dtype="f4")
     points = (features("scores", images) > 0).sum(-1)
     return (contrast < LEAST_CONTRAST) | (points < FEWEST_POINTS)
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 @dataclass
@@ -82,7 +78,7 @@ class Model:
         arrays = {f"head.{name}": array for name, array in self.head.arrays.items()}
         if encoder := self.head.encoder:
             about["encoder"] = asdict(encoder)
-            arrays |= {f"encoder.{name}": array for name, array in encoder.arrays.items()}  # type: ignore[attr-defined]
+            arrays |= {f"encoder.{name}": array for name, array in encoder.arrays.items()}
         return about, arrays | {"learned_from": self.learned_from}
 
     @classmethod
@@ -90,15 +86,10 @@ class Model:
         about, arrays = read_model(path)
         try:
             head, learned_from = make_head(about["head"], about["options"]), arrays.pop("learned_from")
-            head.arrays = _under("head.", arrays)
+            head.arrays = arrays_of("head", arrays)
             if "encoder" in about:
-                head.encoder = Network(**about["encoder"], arrays=_under("encoder.", arrays))
-            return cls(
-                about["head"],
-                head,
-                Networks.parse(about["networks"]),
-                Calibration(**about["calibration"]),
-                learned_from,
-            )
+                head.encoder = LearnedNetwork(Network(**about["encoder"]), arrays_of("encoder", arrays))
+            networks, calibration = Networks.parse(about["networks"]), Calibration(**about["calibration"])
+            return cls(about["head"], head, networks, calibration, learned_from)
         except (KeyError, TypeError):
             raise SameviewError(f"{path} has settings that this release does not know. Upgrade sameview.") from None

@@ -112,8 +112,8 @@ def build(network: Network, path: Path | None) -> nn.Module:
     """The module, ready to run. `path` has its pretrained weights, if it has any."""
     module, pretrained = untrained(network.entry, path, network.options)
     if network.entry.learned:
-        arrays: Arrays = network.arrays or {}  # type: ignore[attr-defined]
-        own, learned = module.state_dict(), {key: torch.tensor(array).float() for key, array in arrays.items()}
+        own = module.state_dict()
+        learned = {key: torch.tensor(array).float() for key, array in network.arrays.items()}
         required = [key for key in own if key not in pretrained and not re.fullmatch(COUNTERS, key)]
         if faults := _faults(learned, own, required):
             raise SameviewError(f"The model's arrays do not fit {network.name}. Train it again.{listing(faults, 3)}")

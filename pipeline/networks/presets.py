@@ -1,7 +1,6 @@
 """The presets, and what identifies a network's outputs."""
 
-from collections.abc import Sequence
-from dataclasses import InitVar, asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -46,17 +45,22 @@ class Network:
     """Everything that a network's outputs depend on, and nothing else: no path, and no device.
 
     The fields are what caches and model files record. A version above 1 and the fingerprint of learned arrays are
-    among the options. The arrays themselves are no field, since the model file has them already.
+    among the options.
     """
 
     name: str
     weights: str = ""  # the pretrained tensors' fingerprint
     options: Options = field(default_factory=dict)
     reads: str = ""  # for a matcher, the key of the network whose points it matches
-    arrays: InitVar[Arrays | None] = None
 
-    def __post_init__(self, arrays: Arrays | None) -> None:
-        object.__setattr__(self, "arrays", arrays)
+    @property
+    def arrays(self) -> Arrays:
+        """What a head learned for it. Only a `LearnedNetwork` has any."""
+        return {}
+
+    @property
+    def takes_pairs(self) -> bool:
+        return bool(self.reads)
 
     @cached_property
     def key(self) -> str:
@@ -85,22 +89,26 @@ class Network:
         return self.entry.columns(self.options, points.width)
 
 
+class LearnedNetwork(Network):
+    """A network with its learned arrays. They are no field, since a model file keeps them apart from its JSON."""
+
+    def __init__(self, network: Network, arrays: Arrays) -> None:
+        super().__init__(**asdict(network))
+        self._arrays = arrays
+
+    @property
+    def arrays(self) -> Arrays:
+        return self._arrays
+
+
 @dataclass(frozen=True)
 class Networks:
-    """The networks behind a cache's entries, or behind a model.
-
-    `others` are further image networks, such as a head's own encoder. They are computed and read with the rest, but
-    are no field: they name no run, and whoever made them makes them again.
-    """
+    """The networks behind a cache's entries, or behind a model."""
 
     preset: str
     backbone: Network
     detector: Network | None
     matcher: Network | None = None
-    others: InitVar[Sequence[Network]] = ()
-
-    def __post_init__(self, others: Sequence[Network]) -> None:
-        object.__setattr__(self, "others", tuple(others))
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Networks":
@@ -110,15 +118,17 @@ class Networks:
     @classmethod
     def only(cls, *extractors: Network) -> "Networks":
         """These image networks, with no preset and no matcher."""
-        return cls("", extractors[-1], None, others=extractors[:-1])
+        *others, last = extractors
+        return cls("", last, None).plus(*others)
 
     def plus(self, *extractors: Network) -> "Networks":
-        return replace(self, others=(*self.others, *extractors))  # type: ignore[attr-defined]
+        """With further image networks, which are computed and read with the rest. No run or model records them."""
+        return _WithOthers(self.preset, self.backbone, self.detector, self.matcher, extractors) if extractors else self
 
     @property
     def extractors(self) -> list[Network]:
         """The networks that take images. The last gives the points."""
-        return [*self.others, self.backbone, *([self.detector] if self.detector else [])]  # type: ignore[attr-defined]
+        return [self.backbone, self.detector] if self.detector else [self.backbone]
 
     @property
     def every(self) -> list[Network]:
@@ -132,6 +142,18 @@ class Networks:
     @property
     def points(self) -> int:
         return self.detector.options["points"] if self.detector else GRID * GRID
+
+
+@dataclass(frozen=True)
+class _WithOthers(Networks):
+    others: tuple[Network, ...] = ()
+
+    def plus(self, *extractors: Network) -> Networks:
+        return replace(self, others=(*self.others, *extractors))
+
+    @property
+    def extractors(self) -> list[Network]:
+        return [*self.others, *super().extractors]
 
 
 def detector_options(preset: str, size: int | None, points: int | None) -> Options:

@@ -9,11 +9,10 @@ from pipeline.errors import SameviewError, listing, log
 from pipeline.networks import backbones, notes
 from pipeline.networks.backbones.choice import BackboneChoice
 from pipeline.networks.entry import Arrays, GivenBackbone, Module, Options
-from pipeline.networks.locating import WeightsUnavailable as WeightsUnavailable
-from pipeline.networks.locating import download, downloads, locate, unknown_files
-from pipeline.networks.presets import PRESETS, Network, Networks, detector_options, matcher_options
+from pipeline.networks.locating import WeightsUnavailable, download, downloads, locate, unknown_files
+from pipeline.networks.presets import PRESETS, LearnedNetwork, Network, Networks, detector_options, matcher_options
 from pipeline.networks.table import NETWORKS
-from pipeline.storage.files import checksum, fingerprint
+from pipeline.storage.files import arrays_fingerprint, checksum
 
 
 def _fingerprint(name: str, path: Path) -> str:
@@ -46,17 +45,18 @@ def identify(name: str, folder: Path | None) -> str:
     return _fingerprint(name, path)
 
 
-def network(name: str, folder: Path | None, options: Options | None = None, arrays: Arrays | None = None) -> Network:
+def network(
+    name: str, folder: Path | None, options: Options | None = None, arrays: Arrays | None = None, reads: str = ""
+) -> Network:
     """An entry of the table with its weights. A learned one takes the `arrays` of `loading.learned_arrays`."""
     entry = NETWORKS[name]
     options = entry.defaults | (options or {})
     if entry.version > 1:  # the first is left out, as it is from every key of format 1
         options["version"] = entry.version
     if arrays is not None:
-        keys = sorted(arrays)
-        layout = [(key, arrays[key].dtype.str, arrays[key].shape) for key in keys]
-        options["learned"] = fingerprint(layout, *(arrays[key] for key in keys))
-    return Network(name, identify(name, folder), options, arrays=arrays)
+        options["learned"] = arrays_fingerprint(arrays)
+    found = Network(name, identify(name, folder), options, reads)
+    return found if arrays is None else LearnedNetwork(found, arrays)
 
 
 def given_backbone(choice: BackboneChoice, folder: Path | None) -> Network:
@@ -145,5 +145,5 @@ def for_extraction(
 
 def with_matcher(networks: Networks, layers: int | None, k: int | None, folder: Path | None) -> Networks:
     options = matcher_options(networks, layers, k)
-    matcher = network(PRESETS[networks.preset].matcher, folder, options)
-    return replace(networks, matcher=replace(matcher, reads=networks.extractors[-1].key))
+    matcher = network(PRESETS[networks.preset].matcher, folder, options, reads=networks.extractors[-1].key)
+    return replace(networks, matcher=matcher)

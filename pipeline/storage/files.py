@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,13 @@ def fingerprint(*parts: Any) -> str:
     for part in parts:
         total.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, sort_keys=True).encode())
     return total.hexdigest()[:16]
+
+
+def arrays_fingerprint(arrays: Mapping[str, np.ndarray], *about: Any) -> str:
+    """Of the arrays' names, types, shapes and values, after these JSON values."""
+    names = sorted(arrays)
+    layout = [(name, arrays[name].dtype.str, arrays[name].shape) for name in names]
+    return fingerprint(*about, layout, *(arrays[name] for name in names))
 
 
 def files_in(path: str | Path) -> list[str]:

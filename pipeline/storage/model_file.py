@@ -8,20 +8,21 @@ import numpy as np
 import safetensors.numpy
 
 from pipeline.errors import SameviewError
-from pipeline.storage.files import fingerprint, write_bytes
+from pipeline.storage.files import arrays_fingerprint, write_bytes
 from pipeline.storage.shards import FORMAT, require_format
 
 MAX_MODEL_BYTES = 2**30
 
 
-def _checksum(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
-    names = sorted(arrays)
-    return fingerprint(about, [(n, arrays[n].dtype.str, arrays[n].shape) for n in names], *(arrays[n] for n in names))
+def arrays_of(part: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Those named `part.NAME`, by NAME. A model's parts are `head` and `encoder`."""
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def write_model(path: Path, about: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    header = {"format": FORMAT, "model": about, "checksum": _checksum(about, arrays)}
+    header = {"format": FORMAT, "model": about, "checksum": arrays_fingerprint(arrays, about)}
     write_bytes(path, safetensors.numpy.save(arrays, {"sameview": json.dumps(header)}))
 
 
@@ -36,7 +37,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             header = json.loads((file.metadata() or {})["sameview"])
             require_format(header["format"], path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        if header["checksum"] != _checksum(header["model"], arrays):
+        if header["checksum"] != arrays_fingerprint(arrays, header["model"]):
             raise unusable
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
         raise unusable from None

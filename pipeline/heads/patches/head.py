@@ -1,6 +1,6 @@
 """Patches: a learned descriptor for each patch of a crop, and a learned judge of how two crops agree once aligned."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -83,8 +83,7 @@ class Patches(Head):
     @cached_property
     def _judge(self) -> Network:
         assert self.encoder
-        judge = weights.network("patch_judge", None, arrays=self.arrays)
-        return replace(judge, reads=self.encoder.key, arrays=self.arrays)
+        return weights.network("patch_judge", None, arrays=self.arrays, reads=self.encoder.key)
 
     def _judged(self, engine: Engine, pairs: Pairs) -> list[np.ndarray]:
         return engine.run(self._judge, *map(pairs.image, JUDGED))

@@ -8,9 +8,9 @@ from pipeline.errors import SameviewError
 from pipeline.networks import notes
 from pipeline.networks.backbones.choice import BackboneChoice
 from pipeline.networks.entry import Module, Options
-from pipeline.networks.presets import Network
+from pipeline.networks.presets import LearnedNetwork, Network
 from pipeline.storage.files import fingerprint
-from pipeline.storage.model_file import read_model
+from pipeline.storage.model_file import arrays_of, read_model
 
 ENCODERS = ("bot_full", "transreid")  # each gives one embedding, and learns nothing from its validation pairs
 
@@ -23,8 +23,7 @@ def read(path: Path) -> tuple[Network, np.ndarray]:
         raise SameviewError(f"{error} For a transformers model, give --backbone its folder.") from None
     if about.get("encoder", {}).get("name") not in ENCODERS:
         raise SameviewError(f"{path} is a {about['head']} model, and no backbone. Give one of bot-full or transreid.")
-    own = {name.removeprefix("encoder."): array for name, array in arrays.items() if name.startswith("encoder.")}
-    return Network(**about["encoder"], arrays=own), arrays["learned_from"]
+    return LearnedNetwork(Network(**about["encoder"]), arrays_of("encoder", arrays)), arrays["learned_from"]
 
 
 def identity(path: Path) -> str:
