@@ -36,7 +36,7 @@ def needed_entries(cache: Cache) -> Iterator[tuple[Store, np.ndarray | None]]:
     if not cache.state.extract:
         return
     dataset, networks = cache.extracted()
-    keys = image_keys(record.digest for record in dataset.records)
+    keys = image_keys(dataset.digests)
     stores = [cache.store(network) for network in networks.extractors]
     yield from ((store, keys) for store in stores)
     if match := cache.state.match:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.datasets.records import Dataset
+from pipeline.datasets.records import Dataset, label_numbers
 from pipeline.networks.presets import Networks
 from pipeline.storage.files import fingerprint, read_arrays, write_arrays
 
@@ -24,10 +24,7 @@ class Run:
     pairs: np.ndarray  # PAIR rows
 
     def numbers(self, label: str) -> np.ndarray:
-        """A label's value for each image, as a number. -1 is unknown."""
-        values = [getattr(record, label) for record in self.dataset.records]
-        number = {value: i for i, value in enumerate(sorted(set(values)))} | {"": -1}
-        return np.array([number[value] for value in values])
+        return label_numbers(self.dataset.records, label)
 
     @property
     def folds(self) -> int:

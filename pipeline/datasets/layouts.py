@@ -8,7 +8,7 @@ from pipeline.datasets.images import image_files, is_folder, is_junk
 from pipeline.datasets.levels import folders_of, holds_queries
 from pipeline.datasets.manifest import read_image_rows, read_manifest
 from pipeline.datasets.published import VERI_FOLDERS, read_vehicle_id, read_veri, read_veri_wild
-from pipeline.datasets.records import Dataset
+from pipeline.datasets.records import SYNTHETIC, Dataset
 from pipeline.datasets.trees import read_tree
 from pipeline.errors import SameviewError, listing, log
 
@@ -92,5 +92,5 @@ def read_dataset(data: Path, levels: Sequence[str] = ()) -> Dataset:
     if dataset.layout != "manifest":
         dataset.queries = _query_paths(dataset)
     if (Path(dataset.source).parent / SYNTHETIC_MARK).exists():
-        dataset.layout = "synthetic"
+        dataset.layout = SYNTHETIC
     return dataset

@@ -1,12 +1,15 @@
 """A data set: labelled images, and the ones that were left out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 NO_VEHICLE = "nothing says which vehicle it shows"
+SYNTHETIC = "synthetic"  # the layout of a sample that sameview drew
 TYPES_SHOWN = 15
 
 
@@ -37,9 +40,16 @@ class Dataset:
     layout: str
     records: list[Record]
     left_out: dict[str, str] = field(default_factory=dict)  # path: why
-    queries: frozenset[str] = (
-        frozenset()
-    )  # the paths that the data set itself calls queries; a cache does not keep them
+    # The paths that the data set itself calls queries. A cache does not keep them.
+    queries: frozenset[str] = frozenset()
+
+    @property
+    def digests(self) -> list[str]:
+        return [record.digest for record in self.records]
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.layout == SYNTHETIC
 
     def without(self, reasons: dict[str, str]) -> "Dataset":
         kept = [record for record in self.records if record.path not in reasons]
@@ -60,6 +70,13 @@ class Dataset:
             f"{self.layout}: {len(self.records):,} images, {len(vehicles):,} vehicles, "
             f"{len(cameras) or 'no labelled'} cameras; types: {named}"
         )
+
+
+def label_numbers(records: Sequence[Record], label: str) -> np.ndarray:
+    """A label's value for each record, as a number. -1 is unknown."""
+    values = [getattr(record, label) for record in records]
+    number = {value: i for i, value in enumerate(sorted(set(values)))} | {"": -1}
+    return np.array([number[value] for value in values])
 
 
 def collect(root: Path, layout: str, files: Iterable[str], read: Callable[[str], Record | str]) -> Dataset:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.datasets.levels import folders_of, split_of
-from pipeline.datasets.records import Dataset, Record
+from pipeline.datasets.records import Dataset, Record, label_numbers
 from pipeline.errors import SameviewError
 from pipeline.protocol.splits import LEARNED_FROM
 
@@ -35,17 +35,13 @@ class Retrieval:
     queries: np.ndarray  # places in `records`
     gallery: np.ndarray
 
-    def _numbers(self, label: str) -> np.ndarray:
-        """-1 is unknown."""
-        return np.unique(["", *(getattr(record, label) for record in self.records)], return_inverse=True)[1][1:] - 1
-
     @cached_property
     def vehicles(self) -> np.ndarray:
-        return self._numbers("vehicle")
+        return label_numbers(self.records, "vehicle")
 
     @cached_property
     def cameras(self) -> np.ndarray:
-        return self._numbers("camera")
+        return label_numbers(self.records, "camera")
 
     def only(self, usable: np.ndarray) -> "Retrieval":
         """`usable` is a mask of the records."""

@@ -81,7 +81,7 @@ class Comparison:
             for row in rows
         ]
         notes = ["Accuracies are percentages. A difference is real if its interval leaves out 0."]
-        if self.evaluation.dataset.layout == "synthetic":
+        if self.evaluation.dataset.is_synthetic:
             notes.append("SYNTHETIC data: this says nothing of real accuracy.")
         for name, seeds in zip(names, self.heads):
             if len(seeds) > 1:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.datasets.records import Dataset
+from pipeline.datasets.records import SYNTHETIC, Dataset
 from pipeline.errors import SameviewError
 from pipeline.reporting import tables
 from pipeline.reporting.grids import Grid, Mark
 from pipeline.reporting.tables import Row
 
 TESTS = ("easy", "hard")
-PUBLISHED_SETS = ("VeRi-776", "VERI-Wild", "CityFlow", "VehicleID", "synthetic")
+PUBLISHED_SETS = ("VeRi-776", "VERI-Wild", "CityFlow", "VehicleID", SYNTHETIC)
 SCORED_ROW = re.compile(r"(?!external:)([\w-]+):(.*)", re.DOTALL)  # as `score` names it: the head, and a label
 DICTIONARIES = ("pcr", "nonmetric", "ksvd", "boost-ksvd-paper", "boost-ksvd-joined", "boost-ksvd")
 

@@ -81,7 +81,7 @@ def _split_rows(evaluation: Evaluation, split: int) -> list[Row]:
             **_mean_figures(seeds, chosen, evaluation.pairs["kind"]),
             "paper_accuracy": _paper_accuracy(dataset.layout, seeds[0].name, SPLITS[split]),
             "folds": evaluation.folds,
-            "synthetic": dataset.layout == "synthetic",
+            "synthetic": dataset.is_synthetic,
             "views_filtered": views_filtered,
             "images_left_out": len(dataset.left_out),
             "remark": seeds[0].remark,

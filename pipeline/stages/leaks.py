@@ -1,4 +1,4 @@
-"""A backbone that was trained here remembers its vehicles, so no threshold or test may rest on them."""
+"""What a model, or a backbone that was trained here, has seen: tests on those vehicles are flagged or refused."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.cache.contents import run_folders
 from pipeline.cache.folder import Cache
-from pipeline.cache.runs import load_pairs
+from pipeline.cache.runs import Run, load_pairs
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, listing
 from pipeline.networks import backbones
@@ -14,7 +14,19 @@ from pipeline.networks.backbones import trained
 from pipeline.networks.presets import Network
 from pipeline.protocol.pairs import TRAIN, VAL
 from pipeline.storage.files import checksum
-from pipeline.storage.store import image_keys
+from pipeline.storage.store import short_keys
+
+
+def distinct_keys(run: Run, images: np.ndarray) -> np.ndarray:
+    """The short key of each of these image numbers, once."""
+    return short_keys(run.dataset.records[image].digest for image in np.unique(images))
+
+
+def inflation(run: Run, learned_from: np.ndarray) -> str:
+    """A remark for the report, if any test image is among these short keys."""
+    tested = distinct_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
+    seen = int(np.isin(tested, learned_from).sum())
+    return f"it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
 
 
 def _trained_on(cache: Cache, model: Path, keys: np.ndarray, learned_from: np.ndarray) -> np.ndarray:
@@ -32,12 +44,11 @@ def _trained_on(cache: Cache, model: Path, keys: np.ndarray, learned_from: np.nd
 
 def refuse_seen_vehicles(cache: Cache, dataset: Dataset, backbone: Network, pairs: np.ndarray) -> None:
     """One image that it learned from rules out all of that vehicle's, in every fold."""
-    if backbone.name != "trained":
-        return
     last = cache.state.backbone
-    model = backbones.find(backbone, cache.weights(None), last.name if last else None)
-    learned_from = trained.read(model)[1]
-    keys = image_keys(record.digest for record in dataset.records).view("<u8")[:, 0]
+    if not (model := backbones.trained_file(backbone, cache.weights(None), last.name if last else None)):
+        return
+    _, learned_from = trained.read(model)
+    keys = short_keys(dataset.digests)
     vehicles = np.array([record.vehicle for record in dataset.records])
 
     def seen(chosen: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ def match(cache: Cache, resources: Resources, given: MatchOptions, changes: Chan
         dataset, networks = cache.extracted()
         resources = cache.adopt_weights(resources)
         networks = weights.with_matcher(networks, options.layers, options.k, resources.weights)
-        stored = cache.stored(networks, [record.digest for record in dataset.records])
+        stored = cache.stored(networks, dataset.digests)
 
         if options.pairs:
             pairs = users_pairs(Path(options.pairs), dataset, cache)

@@ -20,7 +20,7 @@ from pipeline.progress import progress
 from pipeline.protocol.retrieval import Retrieval, queries_and_gallery
 from pipeline.reporting.ranking import Figures, Ranking, query_figures
 from pipeline.stages.score import embedding_rows
-from pipeline.stages.train import short_keys
+from pipeline.storage.store import short_keys
 
 SCORES_AT_ONCE = 2**21
 
@@ -79,7 +79,7 @@ def _ranking(
         queries_without_match=len(retrieval.queries) - len(answerable.queries),
         images_without_camera=int((retrieval.cameras[used] < 0).sum()),
         images_left_out=len(dataset.left_out) + len(dataset.records) - len(used),
-        synthetic=dataset.layout == "synthetic",
+        synthetic=dataset.is_synthetic,
         shortlist=scores.shortlist,
         images_learned_from=None if learned is None else int(learned.sum()),
         unseen=unseen,
@@ -89,16 +89,17 @@ def _ranking(
 def _learned_from(scorer: Scorer) -> np.ndarray:
     """The short keys of the images behind the model, and behind its backbone if that was trained here."""
     own, backbone = scorer.model.learned_from, scorer.model.needs.backbone
-    if backbone.name != "trained":
+    if not (file := backbones.trained_file(backbone, scorer.resources.weights)):
         return own
-    return np.union1d(own, trained.read(backbones.find(backbone, scorer.resources.weights))[1])
+    _, of_backbone = trained.read(file)
+    return np.union1d(own, of_backbone)
 
 
 def rank_model(data: Path, scorer: Scorer, levels: Sequence[str] = (), shortlist: int | None = None) -> Ranking:
     dataset, retrieval = _read(data, levels, scorer.cache)
     require_size(retrieval, cosines=isinstance(scorer.model.head, EmbeddingHead))
     retrieval.require_answerable()  # before any network runs
-    learned = np.isin(short_keys(dataset.records), _learned_from(scorer))
+    learned = np.isin(short_keys(dataset.digests), _learned_from(scorer))
     with scorer.images([record.path for record in dataset.records]) as images:
         readable = retrieval.only(images.numbers >= 0)
         readable.require_answerable()

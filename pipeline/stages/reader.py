@@ -65,7 +65,7 @@ class CacheReader:
 
     @cached_property
     def _features(self) -> Features:
-        return self._cache.stored(self._networks, [record.digest for record in self._dataset.records]).features
+        return self._cache.stored(self._networks, self._dataset.digests).features
 
     def images(self) -> list[LabelledImage]:
         return [LabelledImage(r.path, r.vehicle, r.camera, r.type, r.color, r.view) for r in self._dataset.records]

@@ -47,7 +47,7 @@ def report(cache: Cache, form: str = "table", results: Sequence[Result] = (), ea
         return Image.fromarray(features("thumbnail", np.array(image)))
 
     with cache.reading():
-        features = cache.stored(run.networks, [record.digest for record in run.dataset.records]).features
+        features = cache.stored(run.networks, run.dataset.digests).features
         return page(evaluation, picture)
 
 

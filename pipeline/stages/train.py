@@ -1,6 +1,6 @@
 """train: a head from the cache, one model a fold, and its scores on the pairs that it did not learn from."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,6 @@ import numpy as np
 from pipeline.cache.folder import Cache
 from pipeline.cache.locks import locked
 from pipeline.cache.runs import Run
-from pipeline.datasets.records import Record
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import devices
 from pipeline.execution.runner import Resources
@@ -24,9 +23,9 @@ from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting.results import Result
 from pipeline.stages.encoders import as_head_reads, image_reader
+from pipeline.stages.leaks import distinct_keys, inflation
 from pipeline.stages.results import SCORES, average_seeds, save_result, saved_row, warn_of_replacing
 from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
-from pipeline.storage.store import image_keys
 
 FOLDS_FILE = "folds.npz"
 
@@ -34,27 +33,11 @@ FOLDS_FILE = "folds.npz"
 def open_pairs(cache: Cache, run: Run) -> Pairs:
     """Every pair of the run, in its order."""
     assert run.networks.matcher
-    stored = cache.stored(run.networks, [record.digest for record in run.dataset.records])
+    stored = cache.stored(run.networks, run.dataset.digests)
     images = run.pairs["images"]
     records = cache.store(run.networks.matcher).rows(stored.pair_keys(images))
     labels = {name: run.numbers(name) for name in ("vehicle", "camera", "type", "view")}
     return Pairs(images, np.arange(len(images)), stored.features, records.read, run.pairs["kind"] == POSITIVE, labels)
-
-
-def short_keys(records: Iterable[Record]) -> np.ndarray:
-    """The first 8 bytes of each image's key, as uint64."""
-    return image_keys(record.digest for record in records).view("<u8")[:, 0]
-
-
-def _distinct_keys(run: Run, images: np.ndarray) -> np.ndarray:
-    return short_keys(run.dataset.records[image] for image in np.unique(images))
-
-
-def inflation(run: Run, learned_from: np.ndarray) -> str:
-    """A remark for the report, if any test image is among these short keys."""
-    tested = _distinct_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
-    seen = int(np.isin(tested, learned_from).sum())
-    return f"it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
 
 
 def require_both_kinds(run: Run, split: int, fold: int) -> np.ndarray:
@@ -92,7 +75,7 @@ def _fit(name: str, head: Head, cache: Cache, run: Run, pairs: Pairs, fold: int,
     scored = as_head_reads(head, pairs[held], cache, run, Resources(job.weights, head.device))
     val = scored[run.pairs["split"][held] == VAL]
     calibration = Calibration.fit(val.map(head.score), val.same, head.log_odds)
-    learned_from = np.union1d(_distinct_keys(run, np.r_[train.images, val.images]), head.inherited)
+    learned_from = np.union1d(distinct_keys(run, np.concatenate([train.images, val.images])), head.inherited)
     model = Model(name, head, run.networks, calibration, learned_from)
     return model, model.log_odds(scored)
 

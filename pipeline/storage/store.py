@@ -24,6 +24,11 @@ def image_keys(digests: Iterable[str]) -> np.ndarray:
     return np.frombuffer(bytes.fromhex("".join(digests)), np.uint8).reshape(-1, 16)
 
 
+def short_keys(digests: Iterable[str]) -> np.ndarray:
+    """The first 8 bytes of each image's key, as uint64. By these a model remembers what it learned from."""
+    return image_keys(digests).view("<u8")[:, 0]
+
+
 def as_strings(keys: np.ndarray) -> np.ndarray:
     """Rows of bytes as single values, which numpy can sort and search."""
     return np.ascontiguousarray(keys).view(f"S{keys.shape[1]}")[:, 0]

@@ -72,6 +72,11 @@ def _candidates(network: Network, weights: Path | None, hint: str | None) -> Ite
             yield model_folders.download(hub)
 
 
+def trained_file(backbone: Network, weights: Path | None, hint: str | None = None) -> Path | None:
+    """The model file that it is the encoder of. None for a backbone that sameview did not train."""
+    return find(backbone, weights, hint) if backbone.name == "trained" else None
+
+
 def find(network: Network, weights: Path | None, hint: str | None = None) -> Path:
     """The file or folder with the very content that the network names."""
     others = []
