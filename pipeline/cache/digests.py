@@ -14,12 +14,11 @@ from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing, log
 from pipeline.progress import progress
-from pipeline.storage.files import read_arrays, write_arrays
+from pipeline.storage.files import SETTLED_NS, read_arrays, write_arrays
 from pipeline.storage.store import image_keys
 
 MEMO = "sameview-digests.npz"
 MEMO_ENTRIES = 2_000_000
-SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
 
 
 def _stamp(path: str, now: int) -> tuple[str, bool]:

@@ -1,4 +1,4 @@
-"""Options that several commands share, and where results go."""
+"""Options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +21,9 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this dask.distributed cluster.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write here in place of standard output.")]
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A model file from `train`.")]
+ModelOrBuiltIn = Annotated[
+    Path | None, Option("--model", metavar="FILE", help="A model file from `train`. Default: the built-in model.")
+]
 RowName = Annotated[str | None, Option(help="The name for this row of the report. Default: the file's.")]
 TrainPairs = Annotated[int | None, Option(metavar="N", help="Training pairs. Default: up to 100,000, none repeated.")]
 EasyTypes = Annotated[str | None, Option(metavar="A,B", help="The types to train on. The others are the hard test.")]

@@ -29,7 +29,7 @@ def _wants_json(form: Format | None, out: Path | None) -> bool:
 @app.command()
 def rank(
     data: o.Data,
-    model: Annotated[Path | None, Option(metavar="FILE", help="A model file. Default: the built-in model.")] = None,
+    model: o.ModelOrBuiltIn = None,
     source: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Another tool's embeddings (.npz), in place of a model.")
     ] = None,

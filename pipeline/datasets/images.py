@@ -41,6 +41,7 @@ OVERSHOOT = 0.25  # of the range: how far resizing or sharpening may push floats
 MAX_PIXELS = 80_000_000
 MAX_IMAGE_BYTES = 256 * 2**20
 THUMBNAIL = 64
+LUMA = np.array([0.299, 0.587, 0.114], "f4")  # the shares of red, green and blue in brightness
 
 
 class Unreadable(SameviewError):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipeline.heads.vectors import cosine, dot, unit
+from pipeline.heads.vectors import centre_prior, cosine, unit
 from pipeline.networks.entry import GRID
 from pipeline.networks.features import Arrays, Read, cells
 from pipeline.networks.presets import Network
@@ -125,8 +125,7 @@ class Head(ABC):
         """What a search shortlists by: unit vectors (n, N, D) and weights (n, N), of a grid's cells or of the whole."""
         if self.encoder:
             return unit(features("embedding", images).astype("f4"))[:, None], np.ones((len(images), 1), "f4")
-        centres = cells(GRID)
-        return features("grid", images), np.tile(np.exp(-2 * dot(centres, centres)), (len(images), 1))
+        return features("grid", images), np.tile(centre_prior(cells(GRID)), (len(images), 1))
 
     def explain(self, pair: Pairs) -> Explanation | None:
         """None if the head compares no places."""

@@ -17,6 +17,11 @@ def cosine(sides: np.ndarray) -> np.ndarray:
     return dot(unit(sides[:, 0]), unit(sides[:, 1]))
 
 
+def centre_prior(points: np.ndarray) -> np.ndarray:
+    """How likely each of (..., 2) points, from -1 to 1 across a crop, is to be on the vehicle."""
+    return np.exp(-2 * dot(points, points))
+
+
 def signed_root(x: np.ndarray) -> np.ndarray:
     """The square root of each value's size, with its sign: a ResNet's features are never negative, but a ViT's are."""
     x = x.astype("f4")

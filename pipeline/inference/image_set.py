@@ -76,11 +76,7 @@ def _identified(source: ImageLike) -> tuple[str, File | ImageLike]:
     if isinstance(source, str | os.PathLike):
         file = File(os.fspath(source), digest(read_bytes(source)))
         return file.digest, file
-    if source is None:
-        raise Unreadable("the image", "it is None")
     image = decode(source)
-    if 0 in image.size:
-        raise Unreadable("the image", "it has no pixels")
     return digest(repr(image.size).encode() + image.tobytes()), source
 
 

@@ -18,6 +18,7 @@ Module = Any  # a torch.nn.Module
 GRID = 16
 GIVEN_WIDTH = 128  # of the grid of a backbone that the user gives
 GRID_SCALE = 256  # unit vectors of about 128 values, stored as int8
+IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 PAIR_TYPES = {
     "descriptors": "f2",
     "positions": "f4",

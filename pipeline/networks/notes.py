@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.networks.locating import user_caches
-from pipeline.storage.files import fingerprint, write_bytes
+from pipeline.storage.files import SETTLED_NS, fingerprint, write_bytes
 
 T = TypeVar("T")
 
-SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
 
 
 def home() -> Path:

@@ -4,10 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pipeline.networks.entry import IMAGENET, Options
 
-def imagenet_input(rgb: Tensor) -> Tensor:
-    """(B, S, S, 3) uint8 to (B, 3, S, S), normalised as ImageNet's networks were trained."""
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=rgb.device)
+
+def imagenet_input(rgb: Tensor, statistics: Options = IMAGENET) -> Tensor:
+    """(B, S, S, 3) uint8 to (B, 3, S, S), normalised as ImageNet's networks were trained, or by other statistics."""
+    mean, std = torch.tensor([statistics["image_mean"], statistics["image_std"]], device=rgb.device)
     return ((rgb.float() / 255 - mean) / std).permute(0, 3, 1, 2)
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -16,12 +16,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pipeline.errors import SameviewError, listing
-from pipeline.networks.backbones.choice import IMAGENET as IMAGENET
 from pipeline.networks.backbones.choice import PIXELS
-from pipeline.networks.entry import Options
+from pipeline.networks.entry import IMAGENET, Options
 from pipeline.networks.loading import State, load_weights
 from pipeline.networks.locating import cause, locate
 from pipeline.networks.model_folders import CONFIG, PREPROCESSOR, TENSORS, model_files, model_folder
+from pipeline.networks.resnet import imagenet_input
 from pipeline.networks.table import NETWORKS, resnet
 
 USUAL_SIZE = 224
@@ -31,7 +31,7 @@ EXAMPLES = "such as microsoft/resnet-18 or facebook/dinov2-small"
 # Labels and origins, which no feature depends on, and the settings by which a configuration names code or a pickle.
 NOT_KEPT = r"_.*|.*_implementation|auto_map|quantization_config|architectures|id2label|label2id|transformers_.*"
 # From the names of timm and torchvision to those of transformers, once stages and layers are counted from 0.
-RESNET_RENAMES = [
+RESNET_RENAMES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"^conv1", "embedder.embedder.convolution"),
     (r"^bn1", "embedder.embedder.normalization"),
     (r"^layer(\d)", lambda found: f"encoder.stages.{int(found[1]) - 1}.layers"),
@@ -76,8 +76,7 @@ class VisionModel(nn.Module):
         self.kind: str = settings["config"]["model_type"]
 
     def normalised(self, rgb: Tensor) -> Tensor:
-        mean, std = torch.tensor([self.settings["image_mean"], self.settings["image_std"]], device=rgb.device)
-        return ((rgb.float() / 255 - mean) / std).permute(0, 3, 1, 2)
+        return imagenet_input(rgb, self.settings)
 
     def forward(self, rgb: Tensor) -> Tensor:
         return _as_map(self.model(pixel_values=self.normalised(rgb)).last_hidden_state)
@@ -114,9 +113,12 @@ class Frozen(nn.Module):
         return [list(output.shape[1:]) for output in outputs]
 
 
+def _kept(fields: Options) -> Options:
+    return {key: value for key, value in fields.items() if not re.fullmatch(NOT_KEPT, key)}
+
+
 def _configuration(fields: Options) -> Any:
-    kept = {key: value for key, value in fields.items() if not re.fullmatch(NOT_KEPT, key)}
-    return extra("transformers").AutoConfig.for_model(**kept)
+    return extra("transformers").AutoConfig.for_model(**_kept(fields))
 
 
 def untrained(settings: Options) -> VisionModel:
@@ -164,7 +166,7 @@ def renamed_resnet(state: State) -> State:
     renamed = {}
     for key, tensor in state.items():
         for pattern, replacement in RESNET_RENAMES:
-            key = re.sub(pattern, replacement, key)  # type: ignore[call-overload]
+            key = re.sub(pattern, replacement, key)
         renamed[key] = tensor
     return renamed
 
@@ -220,7 +222,7 @@ def _resized_positions(positions: Tensor, side: int, antialias: bool) -> Tensor:
 
 
 def _assemble(fields: Options, state: State, statistics: Options, size: int, antialias: bool = True) -> VisionModel:
-    config = {key: value for key, value in fields.items() if not re.fullmatch(NOT_KEPT, key)}
+    config = _kept(fields)
     if config["model_type"] in PLAIN_VITS:
         config["image_size"], key = size, "embeddings.position_embeddings"
         state[key] = _resized_positions(state[key], size // _configuration(config).patch_size, antialias)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,12 +10,28 @@ from pipeline.cache.digests import digests, index_dataset, report_left_out, requ
 from pipeline.cache.folder import Cache
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
 from pipeline.datasets.manifest import read_folds, read_labelled_pairs
-from pipeline.datasets.records import Dataset
+from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing, log
 from pipeline.progress import progress
 from pipeline.protocol.pairs import KINDS, POSITIVE, draw_pairs, given_pairs
 from pipeline.protocol.splits import SPLITS, Protocol
 from pipeline.storage.store import image_keys
+
+
+class Pair(NamedTuple):
+    image0: str
+    image1: str
+    same: bool
+    kind: str  # positive, difficult or random
+    split: str  # train, val, easy or hard
+    fold: int
+
+
+def spelt_out(pairs: np.ndarray, records: Sequence[Record]) -> Iterator[Pair]:
+    """PAIR rows, with paths and names in place of their numbers."""
+    columns = (pairs[name].tolist() for name in ("images", "kind", "split", "fold"))
+    for (a, b), kind, split, fold in zip(*columns):
+        yield Pair(records[a].path, records[b].path, kind == POSITIVE, KINDS[kind], SPLITS[split], fold)
 
 
 def describe(pairs: np.ndarray) -> str:
@@ -24,7 +41,7 @@ def describe(pairs: np.ndarray) -> str:
 
 def pair_columns(protocol: Protocol) -> list[str]:
     """The header of `pair_rows`."""
-    return ["image0", "image1", "same", "kind", "split", *(["fold"] if protocol.folds > 1 else [])]
+    return [name for name in Pair._fields if name != "fold" or protocol.folds > 1]
 
 
 def pair_rows(
@@ -35,7 +52,8 @@ def pair_rows(
     doubtful = dataset.records
     if cache.state.extract:
         store = cache.store(cache.state.extract.networks.backbone)
-        doubtful = [doubtful[i] for i in np.flatnonzero(store.find(image_keys(r.digest for r in doubtful)) < 0)]
+        lacking = store.find(image_keys(dataset.digests)) < 0
+        doubtful = [dataset.records[image] for image in np.flatnonzero(lacking)]
     unreadable = {}
     with progress("decode", len(doubtful), "image") as bar:
         for record in doubtful:
@@ -52,12 +70,8 @@ def pair_rows(
 
     pairs = draw_pairs(records, protocol, thumbnails)
     log.info("Pairs: %s.", describe(pairs))
-    columns = (pairs[name].tolist() for name in ("images", "kind", "split", "fold"))
     width = len(pair_columns(protocol))
-    return (
-        (records[a].path, records[b].path, int(kind == POSITIVE), KINDS[kind], SPLITS[split], fold)[:width]
-        for (a, b), kind, split, fold in zip(*columns)
-    )
+    return ((pair.image0, pair.image1, int(pair.same), *pair[3:width]) for pair in spelt_out(pairs, records))
 
 
 def image_numbers(paths: Sequence[str], dataset: Dataset, cache: Cache) -> dict[str, int]:

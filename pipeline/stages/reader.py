@@ -12,9 +12,8 @@ from pipeline.cache.runs import Run
 from pipeline.errors import SameviewError
 from pipeline.heads.calibration import sigmoid
 from pipeline.networks.features import Features
-from pipeline.protocol.pairs import KINDS, POSITIVE, TRAIN
-from pipeline.protocol.splits import SPLITS
-from pipeline.stages.pairs import image_numbers
+from pipeline.protocol.pairs import TRAIN
+from pipeline.stages.pairs import Pair, image_numbers, spelt_out
 from pipeline.stages.results import named, saved_results
 
 
@@ -27,15 +26,6 @@ class LabelledImage(NamedTuple):
     type: str
     color: str
     view: str
-
-
-class Pair(NamedTuple):
-    image0: str
-    image1: str
-    same: bool
-    kind: str  # positive, difficult or random
-    split: str  # train, val, easy or hard
-    fold: int
 
 
 class Score(NamedTuple):
@@ -81,17 +71,9 @@ class CacheReader:
         with self._cache.reading():
             return {column: self._features(column, np.array([number]))[0] for column in columns}
 
-    def _listed(self, pairs: np.ndarray) -> list[Pair]:
-        records = self._dataset.records
-        columns = (pairs[name].tolist() for name in ("images", "kind", "split", "fold"))
-        return [
-            Pair(records[a].path, records[b].path, kind == POSITIVE, KINDS[kind], SPLITS[split], fold)
-            for (a, b), kind, split, fold in zip(*columns)
-        ]
-
     def pairs(self) -> list[Pair]:
         """Those of the last `match`, of every split."""
-        return self._listed(self._run.pairs)
+        return list(spelt_out(self._run.pairs, self._dataset.records))
 
     def heads(self) -> list[str]:
         """The names that `scores` takes: the report's rows, with one for each seed."""
@@ -99,7 +81,8 @@ class CacheReader:
 
     def scores(self, head: str | None = None) -> list[Score]:
         """One head's, or every head's, for each pair outside training."""
-        results, held = saved_results(self._run), self._listed(self._run.pairs[self._run.pairs["split"] != TRAIN])
+        results, pairs = saved_results(self._run), self._run.pairs
+        held = list(spelt_out(pairs[pairs["split"] != TRAIN], self._dataset.records))
         return [
             Score(result.name, result.seed, *pair, log_odds, probability)
             for result in (results if head is None else [named(results, head)])

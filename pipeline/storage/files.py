@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 TEMPORARY = re.compile(r"\.sameview-[0-9a-f]{32}\.tmp")
+SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
 CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF)
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from pipeline.datasets.images import THUMBNAIL
-from pipeline.heads.fusion.overlay import centre_prior
-from pipeline.heads.vectors import signed_root, unit
+from pipeline.heads.vectors import centre_prior, signed_root, unit
 from pipeline.networks.entry import GRID
 from pipeline.networks.features import Read, cells
 

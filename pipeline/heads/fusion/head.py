@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import balanced, logistic
-from pipeline.heads.fusion.overlay import Overlay, average, centre_prior
-from pipeline.heads.vectors import cosine, signed_root
+from pipeline.heads.fusion.overlay import Overlay, average
+from pipeline.heads.vectors import centre_prior, cosine, signed_root
 from pipeline.networks.entry import GRID
 from pipeline.networks.features import cells
 

@@ -9,14 +9,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from pipeline.datasets.images import THUMBNAIL
+from pipeline.datasets.images import LUMA, THUMBNAIL
 from pipeline.heads.base import Pairs
 from pipeline.heads.fusion.alignment import Alignment, sample
-from pipeline.heads.vectors import dot
+from pipeline.heads.vectors import centre_prior
 from pipeline.networks.entry import GRID
 from pipeline.networks.features import cells
 
-LUMA = np.array([0.299, 0.587, 0.114], "f4")
 REFINEMENTS = 3
 
 
@@ -40,11 +39,6 @@ def blur(images: np.ndarray, width: float, side: int | None = None) -> np.ndarra
     """A Gaussian blur and a change of size in one, as two matrix products."""
     weights = _gaussian(images.shape[-1], side or images.shape[-1], width)
     return weights @ images @ weights.T
-
-
-def centre_prior(points: np.ndarray) -> np.ndarray:
-    """How likely a point is to be on the vehicle."""
-    return np.exp(-2 * dot(points, points))
 
 
 def average(maps: np.ndarray, weights: np.ndarray) -> np.ndarray:

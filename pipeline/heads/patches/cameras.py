@@ -6,9 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageFilter
 
+from pipeline.datasets.images import LUMA
 from pipeline.heads.patches.scenes import BILINEAR, as_image
-
-LUMA = np.array([0.299, 0.587, 0.114], "f4")
 
 
 def _log_uniform(rng: Generator, low: float, high: float) -> float:

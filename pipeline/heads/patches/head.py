@@ -64,9 +64,9 @@ class Patches(Head):
         return encoder, judge, pretrained
 
     def fit(self, train: Pairs, val: Pairs, job: Job) -> None:
-        from pipeline.execution.devices import enough_memory
         from pipeline.heads.patches.examples import Examples
         from pipeline.heads.patches.learning import learn
+        from pipeline.heads.training import enough_memory
         from pipeline.networks.loading import learned_arrays
 
         assert job.read_image
@@ -74,7 +74,7 @@ class Patches(Head):
         encoder, judge, pretrained = self._modules(job)
         epochs, pace = (TUNING_EPOCHS, TUNING_PACE) if self.options.start else (EPOCHS, 1.0)
         epochs = job.epochs or min(epochs, -(-MOST_STEPS // examples.steps))
-        with enough_memory(self.device, "patches"):
+        with enough_memory(self.device):
             encoder, judge = encoder.to(self.device), judge.to(self.device)
         learn(encoder, judge, examples, epochs, pace, job)
         self.encoder = weights.network("patches", job.weights, arrays=_halved(learned_arrays(encoder, pretrained)))

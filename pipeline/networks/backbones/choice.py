@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass
 
 from pipeline.errors import SameviewError
-from pipeline.networks.entry import Options
+from pipeline.networks.entry import IMAGENET, Options
 
 PRESETS_OWN = "preset"  # the name that goes back to the preset's backbone
 SIDES = range(16, 1025)
-IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 # A network's input is (pixel / 255 - mean) / std.
 PIXELS: dict[str, Options] = {
     "0-255": {"image_mean": [0.0] * 3, "image_std": [1 / 255] * 3},

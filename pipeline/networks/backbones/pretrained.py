@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipeline.networks import notes
 from pipeline.networks.backbones.choice import BackboneChoice
-from pipeline.networks.entry import Module, Options
+from pipeline.networks.entry import IMAGENET, Module, Options
 from pipeline.networks.model_folders import model_files
 from pipeline.networks.table import NETWORKS
 from pipeline.storage.files import checksum, fingerprint
@@ -25,7 +25,7 @@ def inspect(folder: Path, choice: BackboneChoice) -> Options:
         if height != width:
             raise ValueError("it takes square images, so give --backbone-size one number")
         module = vision.frozen(folder, height, choice.statistics)
-        statistics = {key: module.vision.settings[key] for key in vision.IMAGENET}
+        statistics = {key: module.vision.settings[key] for key in IMAGENET}
         return {"frame": [height, width], "statistics": statistics, "shapes": module.shapes()}
 
     asked = fingerprint(identity(folder), choice.frame, choice.statistics, NETWORKS["vision"].version)
