@@ -20,7 +20,8 @@ from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.loading import load_weights
 from pipeline.networks.table import NETWORKS
-from pipeline.networks.weights import WeightsUnavailable, build, for_extraction, identify, locate, with_matcher
+from pipeline.networks.locating import WeightsUnavailable, locate
+from pipeline.networks.weights import build, for_extraction, identify, with_matcher
 from tests.helpers import OPEN_SET
 
 SIZE = 128

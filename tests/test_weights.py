@@ -15,15 +15,8 @@ import torch
 from pipeline.errors import SameviewError
 from pipeline.heads.model import Model
 from pipeline.networks import weights as weights_module
-from pipeline.networks.weights import (
-    WeightsUnavailable,
-    for_extraction,
-    identify,
-    locate,
-    network,
-    require,
-    with_matcher,
-)
+from pipeline.networks.locating import WeightsUnavailable, locate
+from pipeline.networks.weights import for_extraction, identify, network, require, with_matcher
 from pipeline.storage import model_file
 from tests.helpers import flip_a_bit, refused
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.cache.digests import report_left_out
-from pipeline.cache.folder import Cache, Stored
+from pipeline.cache.folder import Cache
+from pipeline.cache.stored import Stored
 from pipeline.errors import SameviewError, log
 from pipeline.execution.extraction import File, extract
 from pipeline.execution.runner import Resources, Work, run

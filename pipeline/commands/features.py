@@ -120,8 +120,9 @@ def match(
 ) -> None:
     """Draw pairs, and match those that the cache lacks. Each option stays until you change it."""
     from pipeline.cache.folder import Cache
+    from pipeline.cache.state import MatchOptions
     from pipeline.execution.runner import Resources
-    from pipeline.stages.match import MatchOptions, match
+    from pipeline.stages.match import match
 
     options = MatchOptions(None, str(pairs.absolute()) if pairs else None, layers, k)
     changes = _changes(train_pairs, easy_types, seed, folds, defaults)

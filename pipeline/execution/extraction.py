@@ -13,7 +13,7 @@ from pipeline.errors import SameviewError
 from pipeline.execution.runner import slowest
 from pipeline.execution.runtime import Engine, Tick, fixed_batch
 from pipeline.networks import features
-from pipeline.networks.features import Arrays
+from pipeline.networks.entry import Arrays
 from pipeline.networks.presets import Network
 
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height

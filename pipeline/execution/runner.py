@@ -15,7 +15,8 @@ import numpy as np
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import devices
 from pipeline.execution.runtime import Engine, Tick, engines
-from pipeline.networks.features import Arrays, stack
+from pipeline.networks.entry import Arrays
+from pipeline.networks.features import stack
 from pipeline.networks.presets import Network
 from pipeline.progress import progress
 

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from pipeline.heads.vectors import centre_prior, cosine, unit
-from pipeline.networks.entry import GRID
-from pipeline.networks.features import Arrays, Read, cells
+from pipeline.networks.entry import GRID, Arrays
+from pipeline.networks.features import Read, cells
 from pipeline.networks.presets import Network
 
 

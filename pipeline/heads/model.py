@@ -10,7 +10,8 @@ from pipeline.errors import SameviewError
 from pipeline.heads import make_head
 from pipeline.heads.base import Flaw, Head, Pairs
 from pipeline.heads.calibration import LIMIT, Calibration
-from pipeline.networks.features import Arrays, Read
+from pipeline.networks.entry import Arrays
+from pipeline.networks.features import Read
 from pipeline.networks.presets import LearnedNetwork, Network, Networks
 from pipeline.storage.files import fingerprint
 from pipeline.storage.model_file import arrays_of, read_model, write_model

@@ -9,13 +9,15 @@ import numpy as np
 
 from pipeline.cache.digests import digests, report_left_out
 from pipeline.cache.filling import fill_images, fill_pairs
-from pipeline.cache.folder import Cache, Stored
+from pipeline.cache.folder import Cache
+from pipeline.cache.stored import Stored
 from pipeline.datasets.images import ImageLike, Unreadable, decode, digest, read_bytes
 from pipeline.execution.extraction import File, extract
 from pipeline.execution.runner import Resources, Work, collect, map_batches
 from pipeline.execution.runtime import Engine
 from pipeline.networks import features
-from pipeline.networks.features import Arrays, Features, Read
+from pipeline.networks.entry import Arrays
+from pipeline.networks.features import Features, Read
 from pipeline.networks.presets import Networks
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.cache.folder import Cache
+from pipeline.cache.state import MatchOptions
 from pipeline.datasets.layouts import SYNTHETIC_MARK
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.datasets.synthetic_study import draw_study
@@ -14,7 +15,7 @@ from pipeline.networks.presets import PRESETS
 from pipeline.reporting.explain import stacked
 from pipeline.reporting.study_page import page
 from pipeline.stages.extract import extract
-from pipeline.stages.match import MatchOptions, match
+from pipeline.stages.match import match
 from pipeline.stages.report import report
 from pipeline.stages.train import train
 from pipeline.storage.files import write_bytes

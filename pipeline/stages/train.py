@@ -18,7 +18,7 @@ from pipeline.heads import make_head, row_name
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
-from pipeline.networks.features import Arrays
+from pipeline.networks.entry import Arrays
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting.results import Result

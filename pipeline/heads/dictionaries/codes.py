@@ -21,7 +21,7 @@ from pipeline.heads.dictionaries.views import (
     warp,
 )
 from pipeline.heads.vectors import unit
-from pipeline.networks.features import Arrays
+from pipeline.networks.entry import Arrays
 
 # An SVM's cost grows with the square of its pairs, so each step sees a seeded sample of the pool.
 SVM_PAIRS = 5000

@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.svm import SVC
 
-from pipeline.networks.features import Arrays
+from pipeline.networks.entry import Arrays
 
 Examples = tuple[np.ndarray, np.ndarray]  # (n, d), and whether each is of one vehicle
 

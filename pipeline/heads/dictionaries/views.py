@@ -9,7 +9,8 @@ from pipeline.errors import SameviewError
 from pipeline.heads.base import Pairs
 from pipeline.heads.dictionaries.inputs import SIDE
 from pipeline.heads.fusion.alignment import Alignment, homogeneous, sample
-from pipeline.networks.features import Arrays, cells
+from pipeline.networks.entry import Arrays
+from pipeline.networks.features import cells
 
 
 def has_two_cameras(pairs: Pairs) -> bool:

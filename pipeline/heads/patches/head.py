@@ -12,8 +12,9 @@ from pipeline.execution.runtime import Engine
 from pipeline.heads.base import Explanation, Flaw, Head, Job, Pairs
 from pipeline.heads.model import BUILT_IN, Model
 from pipeline.networks import weights
-from pipeline.networks.entry import GRID, Module
-from pipeline.networks.features import Arrays, Read, cells
+from pipeline.networks.entry import GRID, Arrays, Module
+from pipeline.networks.features import Read, cells
+from pipeline.networks.locating import locate
 from pipeline.networks.presets import Network
 from pipeline.networks.table import NETWORKS
 from pipeline.networks.table.patches import JUDGED
@@ -54,7 +55,7 @@ class Patches(Head):
         from pipeline.networks import loading
 
         torch.manual_seed(job.seed)
-        encoder, pretrained = loading.untrained(NETWORKS["patches"], weights.locate("patches", job.weights), {})
+        encoder, pretrained = loading.untrained(NETWORKS["patches"], locate("patches", job.weights), {})
         judge = NETWORKS["patch_judge"].build({})
         if self.options.start:
             start = self._start()
