@@ -19,8 +19,8 @@ from pipeline.execution.runner import Resources
 from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.loading import load_weights
-from pipeline.networks.table import NETWORKS
 from pipeline.networks.locating import WeightsUnavailable, locate
+from pipeline.networks.table import NETWORKS
 from pipeline.networks.weights import build, for_extraction, identify, with_matcher
 from tests.helpers import OPEN_SET
 

@@ -34,11 +34,17 @@ def _stamp(path: str, now: int) -> tuple[str, bool]:
     return digest(os.fsencode(stamp)), now - info.st_ctime_ns > SETTLED_NS
 
 
+def _read_memo(cache: Path) -> dict[str, np.ndarray]:
+    """`stamps` and their `digests`, as (n, 16) bytes each, with the oldest first."""
+    saved, empty = read_arrays(cache / MEMO), np.empty((0, 16), np.uint8)
+    return saved[1] if saved else {"stamps": empty, "digests": empty}
+
+
 def digests(paths: Sequence[str], cache: Path) -> tuple[dict[str, str], dict[str, str]]:
     """Each readable path's digest, and why each other one has none."""
-    empty = np.empty((0, 16), np.uint8)
-    memo = (read_arrays(cache / MEMO) or (None, {"stamps": empty, "digests": empty}))[1]
-    memo_rows = dict(zip(memo["stamps"].view("V16").ravel().tolist(), range(len(memo["stamps"]))))
+    memo = _read_memo(cache)
+    known_stamps = memo["stamps"].view("V16").ravel().tolist()  # as bytes objects
+    memo_rows = dict(zip(known_stamps, range(len(known_stamps))))
 
     found, failed, new, now = {}, {}, {}, time.time_ns()
     with progress("read", len(paths), "image") as bar:
@@ -56,8 +62,9 @@ def digests(paths: Sequence[str], cache: Path) -> tuple[dict[str, str], dict[str
             bar.update()
     if new and cache.is_dir():
         added = {"stamps": image_keys(new), "digests": image_keys(new.values())}
+        latest = {name: np.concatenate([memo[name], added[name]])[-MEMO_ENTRIES:] for name in added}
         with suppress(OSError):  # a read-only cache
-            write_arrays(cache / MEMO, None, **{name: np.r_[memo[name], added[name]][-MEMO_ENTRIES:] for name in added})
+            write_arrays(cache / MEMO, None, **latest)
     return found, failed
 
 

@@ -73,10 +73,11 @@ def train(
         write_output(report(opened, results=[score_external(opened, sources, name, pretrained)]))
         return
     options = {key.strip().lower(): value for key, _, value in (text.partition("=") for text in option or [])}
-    results, first = [], seed or 0
+    results, heads, first = [], [head], seed or 0
     if head == "all":
+        heads = [each for each in HEADS if each not in FROM_IMAGES]
         log.info("Leaving out %s, which train from the images. Name each with --head.", ", ".join(FROM_IMAGES))
-    for each in [name for name in HEADS if name not in FROM_IMAGES] if head == "all" else [head]:
+    for each in heads:
         if seeds:
             results += train_seeds(opened, each, options, range(first, first + seeds), epochs, out, device, weights)
         else:
@@ -128,8 +129,7 @@ def report(
     suffixes = SUFFIXES[chosen] if chosen else tuple(own[0] for own in SUFFIXES.values())
     check_outputs([(out, Kind("report", suffixes, opens_with("|".join(REPORT_OPENINGS))))])
     if paper:
-        write_output(
-            paper_report([Cache(folder) for folder in (cache, *(also or []))], chosen or "table", each_seed), out
-        )
+        caches = [Cache(folder) for folder in (cache, *(also or []))]
+        write_output(paper_report(caches, chosen or "table", each_seed), out)
     else:
         write_output(report(Cache(cache), chosen or "table", each_seed=each_seed), out)

@@ -45,9 +45,8 @@ def photograph(vehicle: Image.Image, camera: int, rng: np.random.Generator) -> b
     side = int(rng.integers(110, 170))
     image = Image.alpha_composite(road.convert("RGBA"), seen).convert("RGB").resize((side, side))
     light = rng.uniform(0.8, 1.1) * np.array([1.04, 1, 0.94]) ** (-1) ** camera
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(0.4 * camera))) * light + rng.normal(
-        0, 3, (side, side, 3)
-    )
+    blurred = np.asarray(image.filter(ImageFilter.GaussianBlur(0.4 * camera)))
+    pixels = blurred * light + rng.normal(0, 3, (side, side, 3))
     Image.fromarray(pixels.clip(0, 255).astype("u1")).save(buffer := io.BytesIO(), "JPEG", quality=88)
     return buffer.getvalue()
 

@@ -24,7 +24,7 @@ HEADS: dict[str, tuple[str, dict[str, Any]]] = {
     "ksvd": ("dictionaries.heads.KSVDHead", {}),
     "pcr": ("dictionaries.heads.PCR", {}),
     "nonmetric": ("dictionaries.heads.Nonmetric", {}),
-    "bot": ("bot.BagOfTricks", {}),
+    "bot": ("bot.FrozenBagOfTricks", {}),
     "patches": ("patches.head.Patches", {}),
     "bot-full": ("rivals.bag_of_tricks.BagOfTricks", {}),
     "transreid": ("rivals.transreid.TransReID", {}),
@@ -37,7 +37,9 @@ FROM_IMAGES = ("patches", "bot-full", "transreid", "dcc")
 def _parse(name: str, kind: Any, value: Any) -> Any:
     if kind is str:  # a name or a path, whose letter case matters
         return str(value).strip()
-    choices = get_args(kind) if get_origin(kind) is Literal else ("true", "false") if kind is bool else ()
+    choices = get_args(kind) if get_origin(kind) is Literal else ()
+    if kind is bool:
+        choices = ("true", "false")
     text = str(value).strip().lower()
     try:
         if choices and text in choices:
@@ -46,9 +48,8 @@ def _parse(name: str, kind: Any, value: Any) -> Any:
             return kind(text)
     except ValueError:
         pass
-    raise SameviewError(
-        f"The option {name} is {value!r}. Give {' or '.join(choices) or f'a non-negative {kind.__name__}'}."
-    )
+    allowed = " or ".join(choices) or f"a non-negative {kind.__name__}"
+    raise SameviewError(f"The option {name} is {value!r}. Give {allowed}.")
 
 
 def make_head(name: str, options: Mapping[str, Any]) -> "Head":

@@ -36,7 +36,7 @@ def _batch_hard_triplet_loss(embeddings: Tensor, identities: Tensor) -> Tensor:
     return F.relu(farthest_positive - nearest_negative + MARGIN).mean()
 
 
-class BagOfTricks(EmbeddingHead):
+class FrozenBagOfTricks(EmbeddingHead):
     takes_epochs = True
     remark = "has a frozen backbone: one linear layer stands in for fine-tuning it"
 

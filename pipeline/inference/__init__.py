@@ -1,1 +1,1 @@
-"""Answers from a trained model: the Verifier, and its searches."""
+"""A model at work: the Verifier, and search, crops and link."""

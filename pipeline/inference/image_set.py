@@ -152,5 +152,6 @@ def through_cache(
     numbers[others] = np.where(rest.numbers < 0, -1, count + rest.numbers)
     if not len(rest.keys):
         return replace(files, numbers=numbers)
+    keys = np.concatenate([files.keys, rest.keys])
     reads = (partial(_joined, *both, count) for both in zip(files.features.reads, rest.features.reads))
-    return ImageSet(Features(networks, *reads), np.r_[files.keys, rest.keys], numbers, files.stored)
+    return ImageSet(Features(networks, *reads), keys, numbers, files.stored)

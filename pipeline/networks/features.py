@@ -39,7 +39,8 @@ def cell_scores() -> np.ndarray:
 
 def record_bytes(network: Network) -> int:
     """What one entry takes on disk."""
-    return sum(column.size for column in network.columns.values()) + KEY_BYTES["pair" if network.takes_pairs else "image"]
+    key_bytes = KEY_BYTES["pair" if network.takes_pairs else "image"]
+    return key_bytes + sum(column.size for column in network.columns.values())
 
 
 def prepare(network: Network, image: Image.Image, size: tuple[int, int] | None = None) -> Arrays:

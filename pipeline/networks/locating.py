@@ -83,11 +83,8 @@ def download(name: str, folder: Path | None) -> Path:
         return Path(huggingface_hub.hf_hub_download(source.repository, source.file, revision=source.revision))
     except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
         file = source.stem + (".pth" if source.elsewhere else ".safetensors")
-        dense = (
-            ""
-            if source is _source(PRESETS["dense"].backbone)
-            else " The dense preset (--preset dense) needs only ResNet-50."
-        )
+        dense_needs_it = source is _source(PRESETS["dense"].backbone)
+        dense = "" if dense_needs_it else " The dense preset (--preset dense) needs only ResNet-50."
         unknown = unknown_files(folder)
         rename = f" If it is one of these, rename it:{listing(unknown)}" if unknown else ""
         raise WeightsUnavailable(

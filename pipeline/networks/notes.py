@@ -13,7 +13,6 @@ from pipeline.storage.files import SETTLED_NS, fingerprint, write_bytes
 T = TypeVar("T")
 
 
-
 def home() -> Path:
     """Where notes and compiled networks are kept. All of it can be made again."""
     return user_caches() / "sameview"

@@ -1,5 +1,7 @@
 """ResNet-18 (He et al., 2016) with torchvision's parameter names, up to the pooled features."""
 
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -20,13 +22,14 @@ class _Block(nn.Module):
         stride = width // given
         self.conv1, self.bn1 = nn.Conv2d(given, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width)
         self.conv2, self.bn2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), nn.BatchNorm2d(width)
-        self.downsample = nn.ModuleList()
+        self.downsample: Any = nn.ModuleList()  # empty, or a convolution and its norm
         if stride > 1:
             self.downsample.extend([nn.Conv2d(given, width, 1, stride, bias=False), nn.BatchNorm2d(width)])
 
     def forward(self, x: Tensor) -> Tensor:
         y = _normalised(self.conv2, self.bn2, F.relu(_normalised(self.conv1, self.bn1, x)))
-        return F.relu(y + (_normalised(*self.downsample, x) if self.downsample else x))  # type: ignore[call-arg, arg-type]
+        shortcut = _normalised(self.downsample[0], self.downsample[1], x) if self.downsample else x
+        return F.relu(y + shortcut)
 
 
 def _stage(given: int, width: int) -> nn.Sequential:

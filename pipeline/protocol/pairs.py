@@ -124,6 +124,7 @@ class _Sampler:
     def _negative(self, turn: _Turn, kind: int) -> tuple[int, int, int] | None:
         """Swaps one image of a positive pair for another vehicle's from the same camera and view."""
         first, second = (self.records[image] for image in turn.pair)
+        was_one_camera = first.camera == second.camera
         # The last resort is another camera, so long as "one camera or two" stays as it was.
         for depth in (SAME_COLOUR, SAME_CAMERA, SAME_VIEW) if kind == DIFFICULT else (SAME_CAMERA, SAME_VIEW):
             for keep, swap in turn.sides:
@@ -132,9 +133,7 @@ class _Sampler:
                     other = turn.rng.choice(turn.rng.choice(pool))
                     found = min(keep, other), max(keep, other)
                     one_camera = self.records[keep].camera == self.records[other].camera
-                    fits = self.records[other].vehicle != first.vehicle and one_camera == (
-                        first.camera == second.camera
-                    )
+                    fits = self.records[other].vehicle != first.vehicle and one_camera == was_one_camera
                     if fits and found not in self.seen:
                         self.seen.add(found)
                         images = (keep, other) if keep == turn.pair[0] else (other, keep)

@@ -35,7 +35,8 @@ def match(cache: Cache, resources: Resources, given: MatchOptions, changes: Chan
             pairs = draw_pairs(dataset.records, options.protocol, lambda i: stored.features("thumbnail", np.array(i)))
         pairs["images"].sort(axis=1)  # (A, B) and (B, A) are one entry
         refuse_seen_vehicles(cache, dataset, networks.backbone, pairs)
-        settings = "".join(f", {name} {value}" for name, value in networks.every[-1].options.items() if value)
+        assert networks.matcher
+        settings = "".join(f", {name} {value}" for name, value in networks.matcher.options.items() if value)
         log.info("Preset %s%s. Pairs: %s.", networks.preset, settings, describe(pairs))
 
         cache.save_run(networks, pairs, options, describe(pairs))

@@ -18,9 +18,11 @@ from pipeline.storage.files import read_arrays, remove, write_arrays
 from pipeline.storage.shards import SHARD_NAME, Columns, Shard, signature, verify_shard
 
 INDEX = "index.npz"
+NO_INDEX: tuple[dict, dict] = {"shards": []}, {}  # what a missing or damaged one reads as
 
 
 def image_keys(digests: Iterable[str]) -> np.ndarray:
+    """(n, 16) bytes."""
     return np.frombuffer(bytes.fromhex("".join(digests)), np.uint8).reshape(-1, 16)
 
 
@@ -46,7 +48,7 @@ def _remedy(folder: Path) -> str:
 
 def indexed_rows(folder: Path) -> dict[str, int]:
     """Each indexed shard's number of rows, without reading any key."""
-    about = (read_arrays(folder / INDEX, only=[]) or ({"shards": []}, {}))[0]
+    about, _ = read_arrays(folder / INDEX, only=[]) or NO_INDEX
     return {name: rows for name, _, _, rows in about["shards"]}
 
 
@@ -128,7 +130,7 @@ class Store:
         return _remedy(self.folder)
 
     def _read_index(self) -> dict[str, Shard]:
-        about, arrays = read_arrays(self.folder / INDEX) or ({"shards": []}, {})
+        about, arrays = read_arrays(self.folder / INDEX) or NO_INDEX
         shards, start = {}, 0
         for name, signed, places, rows in about["shards"]:
             keys, crcs = (arrays[part][start : start + rows] for part in ("keys", "crcs"))

@@ -1,5 +1,6 @@
 """Training batches: vehicles of one type as two cameras might see them, and loose crops to find a vehicle in."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -65,7 +66,7 @@ class Examples:
         types = pairs.labels["type"][self._positives[self._starts, 0]]
         self._types = np.unique(types, return_inverse=True)[1]
         self._crop = lru_cache(KEPT)(lambda image: Image.fromarray(square(read_image(image), KEPT_SIDE)))
-        self.steps = -(-len(self._starts) // VEHICLES)  # in an epoch
+        self.steps = math.ceil(len(self._starts) / VEHICLES)  # in an epoch
 
     def batches(self, rng: Generator) -> list[np.ndarray]:
         """An epoch of (vehicles, 2) image numbers. A type with too few vehicles is filled up from the others."""

@@ -1,5 +1,6 @@
 """Patches: a learned descriptor for each patch of a crop, and a learned judge of how two crops agree once aligned."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,7 +75,7 @@ class Patches(Head):
         examples = Examples(train, job.read_image)
         encoder, judge, pretrained = self._modules(job)
         epochs, pace = (TUNING_EPOCHS, TUNING_PACE) if self.options.start else (EPOCHS, 1.0)
-        epochs = job.epochs or min(epochs, -(-MOST_STEPS // examples.steps))
+        epochs = job.epochs or min(epochs, math.ceil(MOST_STEPS / examples.steps))
         with enough_memory(self.device):
             encoder, judge = encoder.to(self.device), judge.to(self.device)
         learn(encoder, judge, examples, epochs, pace, job)
@@ -105,9 +106,8 @@ class Patches(Head):
         return features("patches", images), features("weights", images).astype("f4")
 
     def explain(self, pair: Pairs) -> Explanation:
-        _, agreement, overlap, partners, misfit = (
-            output[0] for output in self._judged(Engine(None, self.device), pair)
-        )
+        outputs = self._judged(Engine(None, self.device), pair)
+        _, agreement, overlap, partners, misfit = (output[0] for output in outputs)
         on_vehicle = overlap > COUNTS * overlap.max()
         disagreement = (1 - agreement / AGREES).clip(0, 1) * on_vehicle
 

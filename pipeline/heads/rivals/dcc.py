@@ -1,5 +1,6 @@
 """Deep Co-attention based Comparators (Wu et al., 2020), as we read the paper's abstract. See docs/rivals.md."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,7 +56,7 @@ class DCC(Rival):
         encoder, comparator = MapEncoder(backbone), Comparator(options.glimpses)
         with enough_memory(self.device):
             net = nn.ModuleList([encoder, comparator]).to(self.device)
-        steps = -(-len(pairs) // options.batch)
+        steps = math.ceil(len(pairs) / options.batch)
 
         def load(batch: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
             images = rng.permuted(pairs.images[batch], axis=1).T.ravel()  # each pair in either order
@@ -66,9 +67,8 @@ class DCC(Rival):
 
         def loss(rgb: Tensor, places: Tensor, same: Tensor) -> Tensor:
             _, maps = encoder(rgb)
-            return F.binary_cross_entropy_with_logits(
-                comparator(*(maps.index_select(0, side) for side in places)), same
-            )
+            map0, map1 = (maps.index_select(0, side) for side in places)
+            return F.binary_cross_entropy_with_logits(comparator(map0, map1), same)
 
         groups = [
             {"params": [*encoder.narrow.parameters(), *comparator.parameters()]},

@@ -1,5 +1,6 @@
 """Training images: loading, augmenting, and drawing batches of vehicles."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -66,7 +67,7 @@ class VehicleSampler:
         self.groups = np.split(images, np.cumsum(counts)[:-1])  # each vehicle's images
         self.vehicles, self.instances = min(vehicles, len(counts)), instances
         self.turns = np.maximum(counts // instances, 1)  # of each vehicle in an epoch
-        self.steps = -(-int(self.turns.sum()) // self.vehicles)
+        self.steps = math.ceil(self.turns.sum() / self.vehicles)
 
     def __call__(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Each batch is (2, vehicles * instances): image numbers, and their vehicles' places in `groups`."""
