@@ -11,8 +11,10 @@ import numpy as np
 from pipeline.cache.folder import Cache
 from pipeline.datasets.images import digest
 from pipeline.datasets.synthetic_study import write_cameras
+from pipeline.heads.base import Flaw
 
 WIDTH = 48
+FLAWS = {"blank.jpg": Flaw.NO_VEHICLE, "poor.jpg": Flaw.TOO_POOR}
 
 
 class StandIn:
@@ -34,7 +36,7 @@ class StandIn:
         vectors = looks[vehicles] + self.noise * np.random.default_rng(1).normal(size=(len(names), WIDTH))
         yield SimpleNamespace(
             numbers=np.where(["unreadable" in name for name in names], -1, np.arange(len(names))),
-            keys=np.array([digest(source.encode()) for source in sources]),
+            keys=np.array([digest(os.fsencode(source)) for source in sources]),
             vectors=vectors / np.linalg.norm(vectors, axis=1, keepdims=True),
             names=names,
         )
@@ -51,8 +53,8 @@ class StandIn:
         self.work["log_odds"] += len(np.unique(pairs, axis=0))
         return -4 + 24 * images.vectors[pairs].prod(1).sum(1).clip(0) ** 2
 
-    def flaws(self, images, numbers):
-        return ["shows no vehicle" if "blank" in images.names[number] else "" for number in numbers]
+    def flaw_codes(self, images, numbers):
+        return np.array([FLAWS.get(images.names[number].rpartition("-")[2], Flaw.NONE) for number in numbers])
 
 
 def cameras(times, names=lambda camera, vehicle: [f"{vehicle}-{camera}.jpg"], timed=True):

@@ -159,14 +159,25 @@ def test_a_hidden_crop_does_not_lose_its_track():
     assert accuracy(link(StandIn(), *cameras(times, names)), times) >= 0.96
 
 
-def test_tracks_with_no_usable_crop_are_counted_but_do_not_lower_the_share(caplog):
+@pytest.mark.parametrize("flaw", ["unreadable", "poor"])
+def test_tracks_with_no_usable_crop_are_counted_but_do_not_lower_the_share(flaw, caplog):
     def names(camera, vehicle):
-        return [f"{vehicle}-{camera}-{('blank', 'unreadable')[camera] if vehicle % 7 == camera else ''}.jpg"]
+        return [f"{vehicle}-{camera}-{('blank', flaw)[camera] if vehicle % 7 == camera else ''}.jpg"]
 
     study = link(StandIn(), *cameras(Traffic().times(450), names))
     assert (study.count0, len(study) < 125) == (300, True)
     assert study.through_share == pytest.approx(0.5, abs=0.04)
     assert "counted, but not linked" in caplog.text
+    assert ["counted, but not linked" in note for note in study.notes] == [True, True]
+
+
+def test_tracks_of_empty_road_at_b_do_not_raise_the_share():
+    times = Traffic().times(450)
+
+    def names(camera, vehicle):
+        return [f"{vehicle}-{camera}-{'blank' if np.isnan(times[0, vehicle]) else ''}.jpg"]
+
+    assert link(StandIn(), *cameras(times, names)).through_share == pytest.approx(0.5, abs=0.04)
 
 
 @pytest.mark.parametrize("vehicles", [1, 2, 9])
@@ -243,6 +254,16 @@ def test_impossible_studies_are_refused_before_any_work():
         link(None, *cameras(times, timed=False), travel="0..60")
     with pytest.raises(SameviewError, match="over the limit of 100,000 intervals"):
         link(None, *cameras(times + np.array([0, 0, 0, 2e5])), interval="1s")
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_camera_is_not_linked_with_itself(timed):
+    a, _ = cameras(Traffic().times(6), timed=timed)
+    Path("copy.csv").write_text(a.read_text())
+    Path("here").symlink_to(".")
+    for same in (a, "copy.csv", Path("here", a.name)):
+        with pytest.raises(SameviewError, match="hold the same crops"):
+            link(None, a, same)
 
 
 def test_lengths_of_time():

@@ -27,3 +27,20 @@ def test_a_study_is_linked_reviewed_and_never_overwrites_another_file(model, wei
     for option in ("--out", "--summary", "--report"):
         assert "is not a sameview" in refused(*words, option, "study/manifest.csv")
     assert "--reviewed too" in refused(*words, "--manifest", "own.csv")
+
+    assert "Scores: " in ok("status").out
+    ok("check")
+    ok("prune", "--yes")
+    assert not list(Path("cache/links").iterdir())
+    assert "Scores: " not in ok("status").out
+
+
+def test_a_cluster_links_as_one_machine_does(model, weights):
+    from distributed import LocalCluster
+
+    words = "link", *draw_study(Path("study"), vehicles=6), "--model", model, "--weights", weights
+    settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **settings) as cluster:
+        spread = ok(*words, "--scheduler", cluster.scheduler_address, "--cache", "shared")
+        assert cluster.scheduler.n_tasks > 0
+    assert spread.rows == ok(*words).rows != []

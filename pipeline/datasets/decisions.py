@@ -15,8 +15,8 @@ WORDS = {
 
 
 def _plain(name: str) -> str:
-    """What is left of a name once a spreadsheet has guarded it with a quote, or made 7 of 007."""
-    name = unicodedata.normalize("NFC", name.removeprefix("'"))
+    """What is left of a name once a spreadsheet has guarded it with a quote, trimmed it, or made 7 of 007."""
+    name = unicodedata.normalize("NFC", name.removeprefix("'").strip())
     return name.lstrip("0") if name.isdecimal() else name
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pipeline.datasets.images import image_files, is_junk
 from pipeline.datasets.manifest import UNKNOWN, label
+from pipeline.datasets.names import legible
 from pipeline.datasets.tables import ImagePaths, read_table
 from pipeline.datasets.times import Cell, Clock, Form, read_times
 from pipeline.errors import SameviewError, listing, log
@@ -248,11 +249,11 @@ def _camera(source: Path, crops: Sequence[_Crop], seconds: Sequence[float], cloc
             paths.sort(key=lambda path: _natural(os.path.basename(path)))
         if known:
             middle = (min(known) + max(known)) / 2
-            tracks.append(Track(name, tuple(paths), middle, clock.text(middle)))
+            tracks.append(Track(legible(name), tuple(paths), middle, clock.text(middle)))
         elif times:
             untimed.append(f"{own[0].time.where}: track {name}")
         else:
-            tracks.append(Track(name, tuple(paths)))
+            tracks.append(Track(legible(name), tuple(paths)))
     if untimed:
         raise SameviewError(f"These tracks have no time, though others do. Fill in or remove:{listing(untimed)}")
     tracks.sort(key=lambda track: (track.time or 0, _natural(track.name)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.datasets.decisions import read_decisions
 from pipeline.datasets.sightings import Camera, read_cameras
-from pipeline.errors import SameviewError, log
+from pipeline.errors import SameviewError, listing, log
 from pipeline.inference.link import summary
 from pipeline.inference.link.clocks import require_overlap
 from pipeline.inference.link.durations import Duration, Travel, read_interval, read_offset, read_travel
@@ -39,6 +39,17 @@ def _require_size(cameras: tuple[Camera, Camera], timed: bool) -> None:
                 f"{camera.source} has {len(camera.tracks):,} tracks, over the limit of {limit:,} for a study "
                 f"{'with' if timed else 'without'} times. Link a shorter stretch of time."
             )
+
+
+def _require_two_cameras(a: Camera, b: Camera) -> None:
+    """One file at one time would be linked to itself, and pass for a vehicle that took no time at all."""
+    at_a = {(crop, track.time) for track in a.tracks for crop in track.crops}
+    shared = [crop for track in b.tracks for crop in track.crops if (crop, track.time) in at_a]
+    if shared or os.path.samefile(a.source, b.source):
+        raise SameviewError(
+            f"{a.source} and {b.source} hold the same crops, such as {(shared or b.tracks[0].crops)[0]}. "
+            "Give each camera a folder or a manifest of its own."
+        )
 
 
 def _departures(
@@ -74,6 +85,17 @@ def _links(matching: Matching, which: np.ndarray, a: Camera, b: Camera, times: t
         stamps = first.stamp or None, second.stamp or None
         links.append(Link(first.name, second.name, *stamps, seconds, round(float(probability), 6)))
     return links
+
+
+def _unusable_notes(cameras: tuple[Camera, Camera], usable: tuple[np.ndarray, np.ndarray]) -> list[str]:
+    notes = []
+    for camera, own in zip(cameras, usable):
+        if names := [camera.tracks[track].name for track in np.setdiff1d(np.arange(len(camera.tracks)), own)]:
+            notes.append(
+                f"In {camera.source}, {len(names):,} of {len(camera.tracks):,} tracks have no crop that is readable "
+                f"and shows a vehicle clearly. They are counted, but not linked:{listing(names, 5)}"
+            )
+    return notes
 
 
 def _notes(matching: Matching, links: int, tracks: int) -> list[str]:
@@ -112,6 +134,7 @@ def link(
     window = None if travel is None else read_travel(travel)
     length, offset = read_interval(interval), read_offset(clock_offset)
     first, second, clock = read_cameras(a, b, DAY_FIRST[date_order])
+    _require_two_cameras(first, second)
     cameras, timed = (first, second), first.timed and second.timed
     times = (_times(first), _times(second) - offset) if timed else ()
     if timed:
@@ -129,7 +152,7 @@ def link(
     counts, accepted = (len(first.tracks), len(second.tracks)), matching.accepted
     found = _departures(matching, counts[0], scores.usable[0], times)
     whole = summary.interval(found, slice(None), counts[1], None, None)
-    notes = _notes(matching, whole.links, min(counts))
+    notes = _unusable_notes(cameras, scores.usable) + _notes(matching, whole.links, min(counts))
     for note in notes:
         log.warning(note)
     return Study(

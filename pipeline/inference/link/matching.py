@@ -67,7 +67,7 @@ def match(
         np.r_[assignment.shared * found, certain],
         np.r_[_accepted(pairs[possible], assignment.shared * found), certain > 0],
         np.r_[found, certain],
-        assignment.visible * listed * (1 - scores.unreadable),
+        assignment.visible * listed * (1 - scores.unusable),
         assignment.on_site,
         behind,
         notes,

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.datasets.sightings import Camera, best_crops
-from pipeline.errors import SameviewError, listing, log
+from pipeline.errors import SameviewError
+from pipeline.heads.base import Flaw
 from pipeline.inference.assignment import ScoredPairs
 from pipeline.inference.link.candidates import Side, Window, find_candidates
 from pipeline.storage.files import fingerprint, read_arrays, write_arrays
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from pipeline.inference.scoring import Scorer
 
 MOST_CROPS, CROPS_BUDGET = 3, 80_000  # of each track; and of all, beyond which each track gets one fewer
-VERSION = 2  # of the way that pairs are chosen and scored
+VERSION = 3  # of the way that pairs are chosen and scored
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,19 @@ class Scores:
     pairs: ScoredPairs  # by their places among the usable tracks
     unlisted: np.ndarray  # for each pair, if true, the true pairs that it suggests the shortlist missed
     usable: tuple[np.ndarray, np.ndarray]  # each camera's tracks that have a crop to compare
-    unreadable: float  # the share of B's tracks that have no readable crop
+    unusable: float  # of B's vehicles, the share whose crops are unreadable or too poor to tell
 
 
-def _usable(scorer: "Scorer", images: "ImageSet", numbers: np.ndarray) -> np.ndarray:
-    """(tracks, crops a track) image numbers, with -1 for each crop that cannot be compared."""
-    readable = np.unique(numbers[numbers >= 0])
-    flawed = readable[np.array(scorer.flaws(images, readable), object) != ""] if len(readable) else readable
-    return np.where(np.isin(numbers, flawed), -1, numbers)
+def _usable(scorer: "Scorer", images: "ImageSet", numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(tracks, crops a track) image numbers, with -1 for each crop that cannot be compared; and which are vehicles.
+
+    A track that is unreadable or too poor to tell is taken for a vehicle. One that shows an empty road is not.
+    """
+    readable, flaws = numbers >= 0, np.full(numbers.shape, -1)
+    if readable.any():
+        flaws[readable] = scorer.flaw_codes(images, numbers[readable])
+    is_vehicle = np.logical_or(np.isin(flaws, (Flaw.NONE, Flaw.TOO_POOR)).any(1), ~readable.any(1))
+    return np.where(flaws == Flaw.NONE, numbers, -1), is_vehicle
 
 
 def _scored(
@@ -45,10 +51,12 @@ def _scored(
     """What the cache keeps: the pool's size, and arrays."""
     sides, arrays = [], {}
     for side, (camera, own) in enumerate(zip(cameras, numbers)):
-        own = _usable(scorer, images, own)
+        own, arrays[f"is_vehicle{side}"] = _usable(scorer, images, own)
         arrays[f"usable{side}"] = tracks = np.flatnonzero(own.max(1) >= 0)
         if not len(tracks):
-            raise SameviewError(f"No crop in {camera.source} is readable and shows a vehicle. Check its images.")
+            raise SameviewError(
+                f"No crop in {camera.source} is readable and shows a vehicle clearly. Check its images."
+            )
         crops = np.array([np.resize(crops[crops >= 0], len(crops)) for crops in own[tracks]])
         sides.append(Side.of(scorer, images, crops, times[side][tracks] if times else np.empty(0)))
     pairs, unlisted = find_candidates(scorer, images, sides[0], sides[1], travel)
@@ -76,10 +84,5 @@ def score_tracks(
 
     pool, arrays = kept
     usable = arrays["usable0"], arrays["usable1"]
-    for camera, own in zip(cameras, usable):
-        if names := [camera.tracks[track].name for track in np.setdiff1d(np.arange(len(camera.tracks)), own)]:
-            message = "In %s, %s tracks have no crop that is readable and shows a vehicle clearly."
-            message += " They are counted, but not linked:%s"
-            log.warning(message, camera.source, f"{len(names):,}", listing(names, 5))
     pairs = ScoredPairs(arrays["rows"], arrays["columns"], arrays["log_odds"], (len(usable[0]), len(usable[1])), pool)
-    return Scores(pairs, arrays["unlisted"], usable, float((sides[1].max(1) < 0).mean()))
+    return Scores(pairs, arrays["unlisted"], usable, 1 - len(usable[1]) / int(arrays["is_vehicle1"].sum()))
