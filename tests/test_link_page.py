@@ -1,16 +1,20 @@
 """The study's page, in a real browser."""
 
+import io
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from pipeline.datasets.sightings import Track
 from pipeline.datasets.synthetic_study import Traffic
 from pipeline.inference.link import link
 from pipeline.reporting import study_page
 from pipeline.reporting.study import links_csv
+from pipeline.reporting.study_chart import chart
 from tests.helpers import picture
 from tests.link_stand_in import StandIn, cameras
 
@@ -91,6 +95,26 @@ def test_a_name_stays_text_in_the_page_and_in_spreadsheets(visit, given):
     assert "\"'=</script>" in file.read_text()
     assert "\"'=</script>" in links_csv(study)
     assert len(link(StandIn(), *given, reviewed=file).decisions) == 25
+
+
+def test_decisions_on_oddly_named_track_folders_are_read_back(visit):
+    for camera in "ab":
+        for vehicle, name in enumerate(["caf\udce9", "caf\udce8", " 7 "]):
+            picture(f"{camera}\udce9/{name}/{vehicle}-{camera}.jpg", seed=vehicle)
+    given = "a\udce9", "b\udce9"
+    tab = visit(link(StandIn(noise=0), *given))
+    for key in "aaa":
+        tab.keyboard.press(key)
+    decisions = link(StandIn(noise=0), *given, reviewed=saved(tab)).decisions
+    assert decisions == {(name, name): True for name in (r"caf\xe9", r"caf\xe8", " 7 ")}
+
+
+def test_the_chart_keeps_the_band_of_an_interval_before_an_empty_one():
+    times = np.array([[0.0, 100, 200, 880], [40, 150, 280, 950]])
+    study = link(StandIn(noise=0), *cameras(times))
+    assert [row.links for row in study.intervals] == [4, 0]
+    grey = np.asarray(Image.open(io.BytesIO(chart(study))).convert("L"))
+    assert (grey == 224).mean() > 0.05
 
 
 def test_a_large_page_draws_few_links_and_finds_the_crops_left_outside(visit, given, monkeypatch):

@@ -115,6 +115,8 @@ def verify(
         answer = f"{json.dumps(asdict(verdict)) if as_json else verdict}\n"
     if explain and paths:
         _explain(verifier, paths, explain, drawn)
+    elif explain:
+        log.warning("There is no pair to draw, so %s is not written.", explain)
     write_output(answer, out)
 
 

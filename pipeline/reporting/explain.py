@@ -1,10 +1,12 @@
 """One picture of a verdict: the matches, and the places that still disagree once the crops are aligned."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from pipeline.datasets.names import legible
 from pipeline.heads.base import Explanation
 
 SIDE, MARGIN, LINE = 380, 16, 24
@@ -15,10 +17,23 @@ MARKED = 0.5  # the disagreement above which a place is marked
 STRIPE = 3  # pixels
 
 
+def fitted(crop: Image.Image, side: int) -> Image.Image:
+    """With its longer side at that length. A sliver keeps a pixel, where `ImageOps.contain` would fail."""
+    width, height = (max(round(length * side / max(crop.size)), 1) for length in crop.size)
+    return crop.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's, since Pillow's own has no accents."""
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
+
+
 def _write(canvas: Image.Image, at: tuple[int, int], text: str, size: int, room: int, colour: object = "black") -> None:
     """One line. What has no room is cut from its start, since a path's end tells most."""
-    font = ImageFont.load_default(size)
-    text = " ".join(text.encode(errors="replace").decode().splitlines())[-400:]
+    font = _font(size)
+    text = " ".join(legible(text).splitlines())[-400:]
     while font.getlength(text) > room:
         text = "..." + text[4:]
     ImageDraw.Draw(canvas).text(at, text, colour, font)  # type: ignore[arg-type]
@@ -62,12 +77,12 @@ def picture(
     crops: Sequence[Image.Image], names: Sequence[str], explanation: Explanation | None, headline: str, model: str
 ) -> Image.Image:
     """The two crops under their names. With an explanation, they get their matches, and again their disagreement."""
-    crops = [ImageOps.contain(crop, (SIDE, SIDE), Image.Resampling.BICUBIC) for crop in crops]
+    crops = [fitted(crop, SIDE) for crop in crops]
     height, room = max(crop.height for crop in crops), WIDTH - 2 * MARGIN
     upper = MARGIN + 4 * LINE
     lower = upper + height + MARGIN + LINE
     canvas = Image.new("RGB", (WIDTH, (lower if explanation else upper) + height + MARGIN), "white")
-    _write(canvas, (MARGIN, MARGIN - 4), headline, 20 if len(headline) < 75 else 14, room)
+    _write(canvas, (MARGIN, MARGIN - 4), headline, 20 if len(headline) < 65 else 13, room)
     _write(canvas, (MARGIN, MARGIN + LINE), f"Model: {model}", 13, room, GREY)
 
     ends = []

@@ -7,6 +7,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from pipeline.datasets.names import legible
+
 
 def data_url(image: Image.Image, form: str = "jpeg") -> str:
     image.save(buffer := io.BytesIO(), form, quality=85)
@@ -16,4 +18,4 @@ def data_url(image: Image.Image, form: str = "jpeg") -> str:
 def render(template: str, **values: Any) -> str:
     loader = PackageLoader("pipeline.reporting", "")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return templates.get_template(template).render(**values)
+    return legible(templates.get_template(template).render(**values))

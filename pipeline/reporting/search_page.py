@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from PIL import ImageOps
-
 from pipeline.datasets.images import decode
 from pipeline.progress import progress
+from pipeline.reporting.explain import fitted
 from pipeline.reporting.pages import data_url, render
 
 CROP = 128  # pixels
@@ -20,7 +19,7 @@ def page(matches: Sequence[Any], model: str) -> str:
     crops = []
     with progress("draw", len(paths), "image") as bar:
         for path in paths:
-            crops.append(data_url(ImageOps.contain(decode(path), (CROP, CROP))))
+            crops.append(data_url(fitted(decode(path), CROP)))
             bar.update()
     return render(
         "search.html",

@@ -24,7 +24,7 @@ def chart(study: Study) -> bytes:
     seconds = np.array([link.seconds for link in study], float)
     doubtful = np.array([link.probability < DOUBTFUL for link in study])
     rows = [(row.median_seconds, row.p15_seconds, row.p85_seconds) for row in study.intervals]
-    median, p15, p85 = np.array([*rows, rows[-1]], float).T  # once more, for the last edge
+    median, p15, p85 = np.array(rows, float).repeat(2, 0).T  # at both ends, since the next interval may be empty
 
     figure = Figure((11.5, 4), layout="constrained")
     axes = figure.subplots()
@@ -41,7 +41,8 @@ def chart(study: Study) -> bytes:
 
     top = max(min(seconds.max(), HEADROOM * np.nanmax(np.abs(median))), np.nanmax(p85))
     size, drawn = float(np.clip(4000 / len(seconds), 1.5, 14)), np.minimum(seconds, top)
-    axes.fill_between(edges, p15, p85, step="post", color="0.88", linewidth=0, label="15th to 85th percentile")
+    ends = edges.repeat(2)[1:-1]
+    axes.fill_between(ends, p15, p85, color="0.88", linewidth=0, label="15th to 85th percentile")
     for which, colour, marker, label in (
         (~doubtful & (seconds <= top), BLUE, "o", "Link"),
         (doubtful & (seconds <= top), ORANGE, "D", f"Link under {DOUBTFUL:.0%} sure"),
@@ -49,7 +50,7 @@ def chart(study: Study) -> bytes:
     ):
         if which.any():
             axes.scatter(departures[which], drawn[which], size, colour, marker=marker, linewidths=0, label=label)
-    axes.step(edges, median, where="post", color="black", linewidth=1.4, label="Median")
+    axes.plot(ends, median, color="black", linewidth=1.4, label="Median")
     axes.set(ylabel="Travel time (s)", xlim=edges[[0, -1]])
     axes.set_ylim(bottom=0 if seconds.min() >= 0 else None)
     axes.spines[["top", "right"]].set_visible(False)
