@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from PIL import Image
 from pipeline import SameviewError, Verifier
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.execution import patch_matching, runtime
-from pipeline.inference import search
+from pipeline.inference import scoring, search
+from pipeline.reporting.explain import picture
 from pipeline.reporting.tables import csv_text
 from tests.helpers import imports_of, ok, refused
 
@@ -145,6 +148,13 @@ def test_a_query_finds_the_same_in_any_company(verifier, cameras):
     assert [match.image for match in together[:5]] == [match.image for match in verifier.search(frames[0], cameras[1])]
 
 
+def test_a_tie_of_different_vehicles_is_not_pooled():
+    found = np.array([(query, 0, 9, 0) for query in range(3)], search.CANDIDATE)
+    for between_queries, matches in ((12, 1), (3, 0)):
+        within = {"query": lambda rows, _, log_odds=between_queries: np.full(len(rows), log_odds)}
+        assert len(search.assign(found, 0, within=within)) == matches
+
+
 def test_a_file_is_never_its_own_match(verifier, cameras):
     both = cameras[0][:4] + cameras[1][:4]
     first = {match.query: match.image for match in verifier.search(both, both, top=1)}
@@ -213,6 +223,46 @@ def test_names_stay_text_in_the_search_page(model, cameras):
     ok("search", name, cameras[1][0], "--model", model, "--out", "page.html")
     page = Path("page.html").read_text()
     assert ("<b id" not in page, "&lt;b id" in page, "fusion.safetensors (fusion, version" in page) == (True,) * 3
+
+
+def test_a_picture_tells_accented_names_apart():
+    crops = [Image.new("RGB", (8, 8))] * 2
+    assert len({picture(crops, [name, ""], None, "", "").tobytes() for name in ("é", "ü", "\udce9", "\udcfc")}) == 4
+
+
+def test_an_empty_list_of_pairs_says_that_nothing_is_drawn(model):
+    Path("none.csv").write_text("image0,image1\n")
+    done = ok("verify", "--pairs", "none.csv", "--model", model, "--explain", "why.png")
+    assert (done.rows, "why.png is not written" in done.err) == ([], True)
+
+
+def test_a_sliver_is_drawn(verifier, model, cameras):
+    Image.open(cameras[0][0]).resize((900, 1)).save("sliver.png")
+    assert verifier.explain("sliver.png", cameras[1][0])[1].height > 380
+    ok("search", "sliver.png", cameras[1][0], "--model", model, "--out", "page.html")
+
+
+def test_threads_share_one_cache(model, cameras, monkeypatch):
+    opened, open_cache = [], scoring.Cache
+
+    def slowly(root):
+        opened.append(root)
+        time.sleep(0.1)
+        return open_cache(root)
+
+    monkeypatch.setattr(scoring, "Cache", slowly)
+    verifier = Verifier.load(model)
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda query: verifier.search(query, cameras[1][:3])[0].image, cameras[0][:3]))
+    assert (found, len(opened)) == (list(map(str, cameras[1][:3])), 1)
+
+
+def test_the_cache_stays_where_it_was_named(model, cameras, monkeypatch):
+    verifier = Verifier.load(model, cache="kept")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    verifier.search(cameras[0][0], cameras[1][0])
+    assert (Path("../kept/features").is_dir(), list(Path().iterdir())) == (True, [])
 
 
 def test_the_shortlist_is_the_same_on_torch():

@@ -93,6 +93,19 @@ def test_torch_gives_the_compiled_answer(built_in, cameras, monkeypatch):
     assert built_in.verify(*pair).probability == pytest.approx(compiled, abs=0.01)
 
 
+def test_one_to_one_takes_one_of_many_frames_of_a_vehicle(built_in, cameras):
+    car = Image.open(cameras[0][0])
+    frames = [car.crop((k, 0, *car.size)) for k in range(4)]
+    assert [match.image for match in built_in.search(frames, cameras[1], one_to_one=True)] == [str(cameras[1][0])]
+    assert [match.query for match in built_in.search(cameras[1], frames, one_to_one=True)] == [str(cameras[1][0])]
+
+
+def test_crops_too_poor_to_tell_cost_one_to_one_no_match(built_in, cameras):
+    specks = [Image.open(path).resize((6, 6), Image.Resampling.BILINEAR) for path in cameras[1]]
+    alone = built_in.search(cameras[0], cameras[1][:8], one_to_one=True)
+    assert built_in.search(cameras[0], cameras[1][:8] + specks, one_to_one=True) == alone != []
+
+
 def test_an_empty_road_is_no_vehicle(built_in):
     verdict = built_in.verify(road(0), road(1))
     assert (verdict.same, verdict.reason) == (False, "both images show no vehicle")

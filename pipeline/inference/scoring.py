@@ -2,9 +2,10 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,17 +39,24 @@ FLAWS = {
 class Scorer:
     def __init__(self, model: Model, name: str, resources: Resources, folder: Path | None) -> None:
         self.model, self.resources, self._folder = model, resources, folder
+        self._cache: Cache | None = None
+        self._opening = threading.Lock()
         self.identity = model.version
         self.title = f"{name} ({model.name}, version {self.identity[:8]})"
         model.head.device = devices(resources.device)[0]
         for network in model.needs.every:
             require(network, resources.weights)
 
-    @cached_property
+    @property
     def cache(self) -> Cache:
-        """The user's, or one that lasts as long as the Scorer."""
+        """The user's, or one that lasts as long as the Scorer. The first thread to need it opens it for all."""
+        with self._opening:
+            self._cache = self._cache or self._open_cache()
+            return self._cache
+
+    def _open_cache(self) -> Cache:
         if self._folder:
-            nearest = next(path for path in (self._folder, *self._folder.absolute().parents) if path.exists())
+            nearest = next(path for path in (self._folder, *self._folder.parents) if path.exists())
             if os.access(nearest, os.W_OK):
                 return Cache(self._folder)
             log.warning("%s cannot be written to, so features are not kept.", self._folder)
@@ -104,7 +112,7 @@ def load_scorer(
 ) -> Scorer:
     """Without a model, the built-in one. Without weights, SAMEVIEW_WEIGHTS or the cache's last."""
     path, name = (BUILT_IN, "built-in") if model is None else (Path(model), Path(model).name)
-    loaded, folder = Model.load(path), Path(cache) if cache else None
+    loaded, folder = Model.load(path), Path(cache).absolute() if cache else None
     given = weights or os.environ.get("SAMEVIEW_WEIGHTS")
     remembered = Cache(folder).weights(None) if folder else None
     return Scorer(loaded, name, Resources(Path(given).absolute() if given else remembered, device, scheduler), folder)

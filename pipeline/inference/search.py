@@ -10,6 +10,8 @@ CANDIDATE = np.dtype([("query", "i4"), ("image", "i4"), ("log_odds", "f8"), ("ra
 SHORTLIST = 5
 LONG_LIST = 15  # for a query that the shortlist gave no match
 MAX_COMPARISONS = 100_000_000
+ONE_VEHICLE = np.log(1000)  # log-odds, which frames of one vehicle pass and look-alikes seldom do
+CONTENDING = 0.005  # the least probability of a pair that has a part in a tie
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]  # log-odds, from places among the queries and in the gallery
 
@@ -68,10 +70,31 @@ def best(found: np.ndarray, top: int) -> np.ndarray:
     return found[found["rank"] <= top]
 
 
-def assign(found: np.ndarray, threshold: float, shape: tuple[int, int] | None = None) -> np.ndarray:
+def _pool_ties(found: np.ndarray, probabilities: np.ndarray, within: dict[str, Score]) -> np.ndarray:
+    """Frames of one vehicle split a counterpart's probability, so none would pass. The likeliest gets their sum."""
+    from pipeline.inference.rivals import ranks
+
+    likeliest = (ranks(found["query"], probabilities) == 0) & (ranks(found["image"], probabilities) == 0)
+    doubtful = np.flatnonzero(likeliest & (probabilities <= 0.5))
+    gained = np.zeros(len(found))
+    for side, score in within.items():
+        counterparts = found["image" if side == "query" else "query"]
+        leader_at = np.full(counterparts.max() + 1, -1)
+        leader_at[counterparts[doubtful]] = doubtful
+        tied = np.flatnonzero((leader_at[counterparts] >= 0) & ~likeliest & (probabilities > CONTENDING))
+        leaders = leader_at[counterparts[tied]]
+        one_vehicle = score(found[side][leaders], found[side][tied]) > ONE_VEHICLE
+        gained = np.maximum(gained, np.bincount(leaders, probabilities[tied] * one_vehicle, len(found)))
+    return probabilities + gained
+
+
+def assign(
+    found: np.ndarray, threshold: float, shape: tuple[int, int] | None = None, within: dict[str, Score] | None = None
+) -> np.ndarray:
     """The pairs over the threshold that are likelier than not, given every rival, and their log-odds of being so.
 
-    No image is in two of them. `shape` counts the queries and the gallery.
+    No image is in two of them. `shape` counts the queries and the gallery. `within` scores two of one side's images,
+    for "query" and for "image".
     """
     from scipy.special import logit
 
@@ -81,6 +104,7 @@ def assign(found: np.ndarray, threshold: float, shape: tuple[int, int] | None = 
         return found
     shape = shape or (found["query"].max() + 1, found["image"].max() + 1)
     probabilities = one_to_one(found["query"], found["image"], found["log_odds"], shape)
+    probabilities = _pool_ties(found, probabilities, within or {})
     accepted = (probabilities > 0.5) & (found["log_odds"] > threshold)
     chosen = found[accepted]
     chosen["log_odds"] = logit(probabilities[accepted].clip(max=1 - 1e-12))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -185,6 +186,8 @@ class Verifier:
             if copies := (offered >= 0).sum() - len(columns):
                 log.info(f"{copies:,} exact copies in the gallery count once.")
             flawed = self._name_flawed(images, names)
+            if one_to_one:  # an image that is too poor to tell would be a rival to every pair
+                rows, columns = rows[~flawed[asked[rows]]], columns[~flawed[offered[columns]]]
 
             in_gallery = {others.origin(place) for place in np.flatnonzero(offered >= 0).tolist()}
             is_own = np.array([queries.origin(place) in in_gallery for place in rows.tolist()])
@@ -240,10 +243,12 @@ class Verifier:
     ) -> tuple[np.ndarray, float]:
         """CANDIDATE rows to show, and the log-odds above which one is "same". `is_own` queries are in the gallery."""
 
-        def score(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            pairs = np.column_stack([queries[rows], gallery[columns]])
-            return self._scorer.log_odds(images, pairs, keep_matches=True)
+        def between(first: np.ndarray, second: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            return self._scorer.log_odds(images, np.column_stack([first[rows], second[columns]]), keep_matches=True)
 
+        if not (len(queries) and len(gallery)):
+            return np.empty(0, search.CANDIDATE), 0.0
+        score = partial(between, queries, gallery)
         similarities = self._scorer.similarities(images, queries, gallery)
         for row in np.flatnonzero(is_own):
             similarities[row, gallery == queries[row]] = -np.inf
@@ -252,7 +257,11 @@ class Verifier:
         by_rate = self._scorer.model.calibration.threshold(self._rate / len(gallery)) if self._rate else None
         if one_to_one:
             found = search.rivals(similarities, score)
-            return search.assign(found, -np.inf if by_rate is None else by_rate, similarities.shape), 0.0
+            within: dict[str, search.Score] = {
+                "query": partial(between, queries, queries),
+                "image": partial(between, gallery, gallery),
+            }
+            return search.assign(found, -np.inf if by_rate is None else by_rate, similarities.shape, within), 0.0
 
         # A query is taken to have a counterpart half the time, so each gallery image starts at odds of 1 in n.
         prior = -np.log(len(gallery))
