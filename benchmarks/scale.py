@@ -19,6 +19,7 @@ from pipeline.execution.runner import Resources
 from pipeline.heads import make_head
 from pipeline.heads.base import Job
 from pipeline.networks import features
+from pipeline.networks.entry import PAIR_TYPES
 from pipeline.protocol.pairs import TRAIN, VAL, draw_pairs
 from pipeline.protocol.splits import Protocol
 from pipeline.stages import extract, match
@@ -43,7 +44,7 @@ def _stand_in_images(networks: list, folders: list[Path], images: list, *rest: o
 
 def _stand_in_pairs(engine: object, given: object, pairs: np.ndarray) -> features.Arrays:
     shapes = {"descriptors": (2, 2, 8), "positions": (2, 2, 2), "indices": (2, 2)}
-    return {name: _noise(len(pairs), features.PAIR_TYPES[name], *shape) for name, shape in shapes.items()}
+    return {name: _noise(len(pairs), PAIR_TYPES[name], *shape) for name, shape in shapes.items()}
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,11 @@ from transformers import ResNetConfig, ResNetModel, SuperPointConfig, SuperPoint
 from benchmarks.timing import timed
 from pipeline.networks.features import Arrays
 from pipeline.networks.loading import load_weights
+from pipeline.networks.locating import locate
 from pipeline.networks.presets import PRESETS
 from pipeline.networks.superpoint import BORDER, RADIUS, THRESHOLD
 from pipeline.networks.table import NETWORKS, superpoint
 from pipeline.networks.vision import RESNET_RENAMES
-from pipeline.networks.weights import locate
 
 BACKBONE_SIZE = 256
 TRIAL_SECONDS = 0.7  # for each setting of each network

@@ -9,7 +9,6 @@ from PIL import Image
 from pipeline.datasets.images import THUMBNAIL, square
 from pipeline.errors import SameviewError
 from pipeline.networks.entry import GIVEN_WIDTH, GRID, Arrays
-from pipeline.networks.entry import PAIR_TYPES as PAIR_TYPES
 from pipeline.networks.maps import grid_of_vector
 from pipeline.networks.presets import Network, Networks
 
