@@ -13,9 +13,9 @@ from PIL import Image
 from pipeline import SameviewError, Verifier
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.heads.model import BUILT_IN, Model
+from pipeline.networks.locating import WeightsUnavailable
 from pipeline.networks.patches import alignment, framer
 from pipeline.networks.patches.maps import cells
-from pipeline.networks.weights import WeightsUnavailable
 from tests.helpers import OPEN_SET, imports_of, ok, refused
 
 

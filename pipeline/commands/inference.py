@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 app = Typer()
 Images = Annotated[Path, Argument(help="An image, a folder or a manifest.")]
-Model = Annotated[Path | None, Option(metavar="FILE", help="A model file from `train`. Default: the built-in model.")]
 
 VERDICT_COLUMNS = ("image0", "image1", "probability", "same")
 MATCH_COLUMNS = ("query", "rank", "image", "probability", "same")
@@ -78,7 +77,7 @@ def _verdict_table(names: Sequence[tuple[str, str]], verdicts: Sequence["Verdict
 def verify(
     a: Annotated[Path | None, Argument(help="One image.")] = None,
     b: Annotated[Path | None, Argument(help="The other.")] = None,
-    model: Model = None,
+    model: o.ModelOrBuiltIn = None,
     pairs: Annotated[Path | None, Option(metavar="FILE", help="A CSV file with image0 and image1.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     explain: Annotated[Path | None, Option(metavar="FILE", help="Draw the evidence in a picture or a page.")] = None,
@@ -124,7 +123,7 @@ def verify(
 def search(
     query: Images,
     gallery: Images,
-    model: Model = None,
+    model: o.ModelOrBuiltIn = None,
     top: Annotated[int, Option(min=1, metavar="K", help="Rows for each query.")] = 5,
     one_to_one: Annotated[
         bool, Option("--one-to-one", help="Use each image once, and print accepted pairs only.")

@@ -47,9 +47,7 @@ def link(
     clock_offset: Annotated[
         str, Option(metavar="TIME", help="How far B's clock is ahead of A's, such as 90s, or -2m if behind.")
     ] = "0s",
-    model: Annotated[
-        Path | None, Option(metavar="FILE", help="A model file from `train`. Default: the built-in model.")
-    ] = None,
+    model: o.ModelOrBuiltIn = None,
     out: o.Out = None,
     cache: o.CacheDir = o.CACHE,
     weights: o.Weights = None,

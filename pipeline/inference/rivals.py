@@ -113,7 +113,7 @@ class TruePairs:
         """
         weights = weights + 1e-12
         trust = weights * (FREEDOM + 1) / (FREEDOM + start._residuals(pairs) ** 2) if start else weights
-        design = np.c_[np.ones(len(trust)), pairs.crowding]
+        design = np.column_stack([np.ones(len(trust)), pairs.crowding])
         centre, slope = np.linalg.solve(
             design.T * trust @ design + np.diag([0, SLOPE_PAIRS]), design.T * trust @ pairs.excess
         )

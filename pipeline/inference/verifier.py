@@ -37,7 +37,7 @@ class Verdict:
 
     def __str__(self) -> str:
         answer = "The same vehicle" if self.same else "Not the same vehicle"
-        if self.reason.endswith("to tell"):
+        if self.reason.endswith(FLAWS[Flaw.TOO_POOR]):
             answer = "Undecided"
         return f"{answer}{self.reason and ': ' + self.reason}. Probability of the same: {self.probability:.4f}"
 

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +13,8 @@ from pipeline.inference.link.clocks import require_overlap
 from pipeline.inference.link.durations import Duration, Travel, read_interval, read_offset, read_travel
 from pipeline.inference.link.matching import Matching, match
 from pipeline.inference.link.scores import score_tracks
+from pipeline.inference.scoring import PathLike, Scorer
 from pipeline.reporting.study import Link, Study
-
-if TYPE_CHECKING:
-    from pipeline.inference.scoring import Scorer
-
-PathLike = str | os.PathLike[str]
 
 DAY_FIRST = {None: None, "dmy": True, "mdy": False}
 MAX_TRACKS, MAX_UNTIMED_TRACKS = 200_000, 30_000  # at each camera
@@ -111,7 +106,7 @@ def _notes(matching: Matching, links: int, tracks: int) -> list[str]:
 
 
 def link(
-    scorer: "Scorer",
+    scorer: Scorer,
     a: PathLike,
     b: PathLike,
     *,

@@ -62,11 +62,11 @@ def match(
     listed = 1 / (1 + found @ scores.unlisted[possible] / (found.sum() + 1))
     certain = np.ones(len(accepted))
     return Matching(
-        np.r_[rows[possible], accepted[:, 0]],
-        np.r_[columns[possible], accepted[:, 1]],
-        np.r_[assignment.shared * found, certain],
-        np.r_[_accepted(pairs[possible], assignment.shared * found), certain > 0],
-        np.r_[found, certain],
+        np.hstack([rows[possible], accepted[:, 0]]),
+        np.hstack([columns[possible], accepted[:, 1]]),
+        np.hstack([assignment.shared * found, certain]),
+        np.hstack([_accepted(pairs[possible], assignment.shared * found), certain > 0]),
+        np.hstack([found, certain]),
         assignment.visible * listed * (1 - scores.unusable),
         assignment.on_site,
         behind,

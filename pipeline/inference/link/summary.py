@@ -65,9 +65,9 @@ def _recording(times: np.ndarray) -> np.ndarray:
     # Traffic that thins out towards an end was not cut off there.
     outermost = np.delete(gaps, pauses)
     before, after = (IDLE_GAPS * np.mean(own) for own in (outermost[:END_GAPS], outermost[-END_GAPS:]))
-    starts = np.r_[times[0] - max(idle[0], before), times[pauses + 1] - idle[pauses]]
-    stops = np.r_[times[pauses] + idle[pauses], times[-1] + max(idle[-1], after)]
-    return np.c_[starts, stops].ravel()
+    starts = np.hstack([times[0] - max(idle[0], before), times[pauses + 1] - idle[pauses]])
+    stops = np.hstack([times[pauses] + idle[pauses], times[-1] + max(idle[-1], after)])
+    return np.column_stack([starts, stops]).ravel()
 
 
 def watched(departures: np.ndarray, arrivals: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class Neighbours:
         A row's own link is left out, or it would vouch for itself.
         """
         before, after = np.searchsorted(self.rows, rows, "left"), np.searchsorted(self.rows, rows, "right")
-        places = np.c_[before[:, None] + np.arange(-FAR, 0), after[:, None] + np.arange(FAR)]
+        places = np.column_stack([before[:, None] + np.arange(-FAR, 0), after[:, None] + np.arange(FAR)])
         exists = (places >= 0) & (places < len(self.rows))
         apart = np.arcsinh(seconds / self.knee)[:, None] - np.arcsinh(self.seconds / self.knee).take(
             places, mode="clip"
@@ -94,7 +94,7 @@ def time_evidence(departures: np.ndarray, arrivals: np.ndarray, pairs: ScoredPai
 
         def parts(which: np.ndarray, bandwidth: float) -> np.ndarray:
             densities = neighbours.densities(pairs.rows[which], seconds[which], bandwidth)
-            return np.c_[densities * pool_seconds[which, None], np.ones(len(which))]
+            return np.column_stack([densities * pool_seconds[which, None], np.ones(len(which))])
 
         fitted = linked[:: 1 + len(linked) // MOST_FITTED]
         fits = {bandwidth: _mixture(parts(fitted, bandwidth)) for bandwidth in BANDWIDTHS}
