@@ -1,5 +1,6 @@
 """The built-in model's speed: a whole search beside stock ResNet-50 embeddings, a cold verify, and a loaded one."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import machine, ratio, show, timed
+from benchmarks.timing import STOCK_THREADS, machine, ratio, show, timed
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
 from pipeline.reporting.tables import csv_text
@@ -16,9 +17,11 @@ ROOT = Path(__file__).parent.parent
 SEARCHED = 190
 
 
-def _process(*words: object) -> float:
+def _process(*words: object, **environment: str) -> float:
     command = [sys.executable, *map(str, words)]
-    return timed(partial(subprocess.run, command, cwd=ROOT, check=True, capture_output=True))
+    return timed(
+        partial(subprocess.run, command, cwd=ROOT, env=os.environ | environment, check=True, capture_output=True)
+    )
 
 
 def _rows(data: Path, folder: Path, weights: Path, turns: int, device: str) -> list[list[str]]:
@@ -36,7 +39,7 @@ def _rows(data: Path, folder: Path, weights: Path, turns: int, device: str) -> l
         options = "--device", device, "--cache", folder / f"{device[:3]}-{turn}"  # an empty cache each time
         cold.append(_process("cli.py", "verify", sides[0][turn], sides[1][turn], *options))
         ours.append(_process("cli.py", "search", *manifests, *options))
-        stock.append(_process("-m", "benchmarks.stock_search", *manifests, weights, device))
+        stock.append(_process("-m", "benchmarks.stock_search", *manifests, weights, device, **STOCK_THREADS))
     title = f"search, {len(sides[0])} by {len(sides[1])}, from files, a whole process"
     return [
         [title, f"{np.median(stock):.2f}", f"{np.median(ours):.2f}", ratio(stock, ours)],

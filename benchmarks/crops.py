@@ -36,7 +36,7 @@ def _vehicles(seconds: float) -> Iterator[tuple[int, int, int, int, int]]:
         yield track + 1, 100 + 440 * (track % LANES), max(top, 0), width, min(top + height, HEIGHT) - max(top, 0)
 
 
-def _film(folder: Path) -> None:
+def _film(folder: Path, threads: str) -> None:
     """Writes road.mp4, with its tracks as MOT text and as Ultralytics' labels."""
     rng = np.random.default_rng(0)
     road, paint = _texture(rng, WIDTH, HEIGHT), Image.fromarray(_texture(rng, 360, 300))
@@ -45,6 +45,7 @@ def _film(folder: Path) -> None:
     with av.open(str(folder / "road.mp4"), "w") as container, (folder / "tracks.txt").open("w") as mot:
         stream = container.add_stream("libx264", RATE, {"preset": "superfast", "g": str(2 * RATE)})
         coder = stream.codec_context
+        coder.thread_type = threads  # SLICE cuts each frame into a slice for each core, and FRAME leaves it whole
         coder.width, coder.height, coder.bit_rate = WIDTH, HEIGHT, BITS_A_SECOND
         for frame in range(1, RATE * SECONDS + 1):
             planes = np.full((HEIGHT * 3 // 2, WIDTH), 128, np.uint8)
@@ -78,8 +79,9 @@ def _ready(work: Work) -> Work:
     return work
 
 
-def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
-    _film(folder)
+def _measure(folder: Path, threads: str, turns: int) -> None:
+    folder.mkdir()
+    _film(folder, threads)
     contenders = {
         "Bare decoding, on all cores": partial(_decode, folder, "AUTO"),
         "Bare decoding, as PyAV comes": partial(_decode, folder, "SLICE"),
@@ -93,5 +95,11 @@ def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
         ratios = np.divide(timing.seconds, bare.seconds)
         spread = f"{ratios.min():.2f} to {ratios.max():.2f}"
         rows.append([name, f"{timing.median:.2f}", f"{np.median(ratios):.2f}", spread, timing.peak >> 20])
-    title = f"{SECONDS} s of {WIDTH}×{HEIGHT} H.264 with {3600 / HEADWAY:,.0f} vehicles an hour, on {machine()}"
+    video = f"{SECONDS} s of {WIDTH}×{HEIGHT} H.264, coded by {threads.lower()}s"
+    title = f"{video}, with {3600 / HEADWAY:,.0f} vehicles an hour, on {machine()}"
     show(title, ["Work", "Seconds", "Against the faster decoding", "Range", "Peak memory, MiB"], rows)
+
+
+def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
+    for threads in ("FRAME", "SLICE"):
+        _measure(folder / threads, threads, turns)

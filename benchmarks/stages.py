@@ -1,5 +1,6 @@
 """extract, match, a DRnet epoch and shuffled reads, beside the stock way."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import h5py
 import numpy as np
 
 from benchmarks import agreement
-from benchmarks.timing import Timing, Work, machine, matrix_throughput, ratio, show, take_turns
+from benchmarks.timing import STOCK_THREADS, Timing, Work, machine, matrix_throughput, ratio, show, take_turns
 from pipeline.cache.folder import Cache
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Record
@@ -78,6 +79,7 @@ class Bench:
         return EPOCH_PAIRS * (1 if self.resources.device == "cpu" else 100)
 
     def _stock(self, **options: Any) -> "Stock":
+        os.environ.update(STOCK_THREADS)  # before this contender's process imports torch
         from benchmarks.stock import Stock
 
         assert self.resources.weights

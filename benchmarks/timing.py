@@ -16,6 +16,9 @@ import numpy as np
 from pipeline.execution.compiled import Compiled
 from pipeline.execution.devices import cores
 
+# Importing sameview has torch's idle threads sleep. The stock way gets torch's own setting back.
+STOCK_THREADS = {"GOMP_SPINCOUNT": "300000"}
+
 Work = Callable[[], object]
 _work: list[Work] = []
 
