@@ -55,7 +55,8 @@ def extra(package: str) -> Any:
         return import_module(package)
     except ImportError as error:
         raise SameviewError(
-            f"This needs {package}, which does not import ({error}). Install it with: pip install 'sameview[vision]'"
+            f"This needs {package}, which does not import ({error}). It comes with the extra sameview[vision]: "
+            "run pip install '.[vision]' in a checkout."
         ) from None
 
 
