@@ -184,7 +184,7 @@ def test_what_gives_no_image_features_is_refused(no_hub, monkeypatch):
             backbone(name)
     save_model("fine", "resnet", seed=int.from_bytes(os.urandom(4)))  # of which no note is kept yet
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(SameviewError, match=r"pip install 'sameview\[vision\]'"):
+    with pytest.raises(SameviewError, match=r"pip install '\.\[vision\]'"):
         backbone("fine")
 
 

@@ -148,7 +148,7 @@ def test_one_image_for_each_vehicle_is_refused(backbones):
 
 def test_a_missing_extra_is_named(backbones, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(SameviewError, match=r"pip install 'sameview\[vision\]'"):
+    with pytest.raises(SameviewError, match=r"pip install '\.\[vision\]'"):
         fit("dcc", backbones, Job())
 
 
