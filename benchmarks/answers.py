@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.timing import STOCK_THREADS, machine, ratio, show, timed
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
-from pipeline.reporting.tables import csv_text
+from pipeline.reporting.csv_text import csv_text
 
 ROOT = Path(__file__).parent.parent
 SEARCHED = 190

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.datasets.records import Record
-from pipeline.reporting.tables import csv_text
+from pipeline.reporting.csv_text import csv_text
 
 
 def held_out(records: Sequence[Record]) -> set[str]:

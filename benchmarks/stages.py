@@ -22,7 +22,7 @@ from pipeline.heads import make_head
 from pipeline.heads.base import Job
 from pipeline.networks.presets import Network
 from pipeline.protocol.splits import Protocol
-from pipeline.reporting.tables import csv_text
+from pipeline.reporting.csv_text import csv_text
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
 from pipeline.stages.train import open_pairs

@@ -20,14 +20,16 @@ if quota():  # torch and BLAS count the machine's cores, and not a container's s
     os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
 
 if TYPE_CHECKING:
-    from pipeline.inference.verifier import Match, Verdict, Verifier
+    from pipeline.inference.search import Match
+    from pipeline.inference.verifier import Verdict, Verifier
     from pipeline.reporting.study import Interval, Link, Study
     from pipeline.stages.reader import CacheReader, open_cache
 
 __all__ = ["CacheReader", "Interval", "Link", "Match", "SameviewError", "Study", "Verdict", "Verifier", "open_cache"]
 
 _EXPORTS = {
-    "inference.verifier": ("Match", "Verdict", "Verifier"),
+    "inference.search": ("Match",),
+    "inference.verifier": ("Verdict", "Verifier"),
     "reporting.study": ("Interval", "Link", "Study"),
     "stages.reader": ("CacheReader", "open_cache"),
 }

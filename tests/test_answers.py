@@ -14,9 +14,10 @@ from PIL import Image
 from pipeline import SameviewError, Verifier
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.execution import patch_matching, runtime
-from pipeline.inference import scoring, search
+from pipeline.inference import scoring
+from pipeline.inference.search import candidates
+from pipeline.reporting.csv_text import csv_text
 from pipeline.reporting.explain import picture
-from pipeline.reporting.tables import csv_text
 from tests.helpers import imports_of, ok, refused
 
 
@@ -129,8 +130,8 @@ def test_the_probability_allows_for_the_gallerys_size(verifier, cameras):
 
 
 def test_assignment_is_optimal_not_greedy():
-    found = np.array([(0, 0, 9, 0), (0, 1, 8, 0), (1, 0, 8, 0), (2, 2, 0.5, 0)], search.CANDIDATE)
-    assert search.assign(found, 1)[["query", "image"]].tolist() == [(0, 1), (1, 0)]
+    found = np.array([(0, 0, 9, 0), (0, 1, 8, 0), (1, 0, 8, 0), (2, 2, 0.5, 0)], candidates.CANDIDATE)
+    assert candidates.assign(found, 1, (3, 3), {})[["query", "image"]].tolist() == [(0, 1), (1, 0)]
 
 
 def test_search_refusals(verifier, cameras):
@@ -149,10 +150,10 @@ def test_a_query_finds_the_same_in_any_company(verifier, cameras):
 
 
 def test_a_tie_of_different_vehicles_is_not_pooled():
-    found = np.array([(query, 0, 9, 0) for query in range(3)], search.CANDIDATE)
+    found = np.array([(query, 0, 9, 0) for query in range(3)], candidates.CANDIDATE)
     for between_queries, matches in ((12, 1), (3, 0)):
         within = {"query": lambda rows, _, log_odds=between_queries: np.full(len(rows), log_odds)}
-        assert len(search.assign(found, 0, within=within)) == matches
+        assert len(candidates.assign(found, 0, (3, 1), within)) == matches
 
 
 def test_a_file_is_never_its_own_match(verifier, cameras):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from pipeline.inference.assignment import ScoredPairs, one_to_one, probabilities
-from pipeline.inference.rivals import NEAREST, ranks
+from pipeline.inference.ordering import ranks
+from pipeline.inference.site_scores import NEAREST
 
 
 def scores(size, shared, seed=0, true=9.0):

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
-from pipeline.inference import gallery
+from pipeline.inference.scoring import Scorer
 from pipeline.reporting.ranking import query_figures
 from pipeline.stages import rank
 from tests.helpers import ok, picture, refused
@@ -70,7 +70,7 @@ def test_veris_queries_search_its_test_half(monkeypatch):
 
     embed(tested[1:])
     assert "lacks 1 of the query and gallery images" in refused("rank", "VeRi", "--from", "tool.npz")
-    monkeypatch.setattr(gallery, "MAX_COSINES", 100)
+    monkeypatch.setattr("pipeline.inference.rank.MAX_COSINES", 100)
     assert "over the limit" in refused("rank", "VeRi", "--from", "tool.npz")
 
 
@@ -126,13 +126,13 @@ def test_the_figures_are_of_the_models_own_scores(head, cache, few):
 
 
 def test_a_shortlist_is_declared_and_limits_the_models_work(cache, few, model, monkeypatch):
-    scored, log_odds = [], gallery.Scorer.log_odds
-    monkeypatch.setattr(gallery.Scorer, "log_odds", lambda *given: scored.append(given[2]) or log_odds(*given))
+    scored, log_odds = [], Scorer.log_odds
+    monkeypatch.setattr(Scorer, "log_odds", lambda *given: scored.append(given[2]) or log_odds(*given))
     short = ranked("few.csv", "--model", model, "--shortlist", 3)
     assert (short["shortlist"], len(scored[0])) == (3, 14 * 3)
     assert (scored[0][:, 0] != scored[0][:, 1]).all()
     all_others, whole = (ranked("few.csv", "--model", model, "--shortlist", length) for length in (13, 14))
     assert (figures(all_others), whole["shortlist"]) == (figures(whole), None)
-    monkeypatch.setattr(gallery, "AFFORDABLE_MATCHED_PAIRS", 14 * 2)
-    monkeypatch.setattr(gallery, "SHORTEST_LIST", 1)
+    monkeypatch.setattr("pipeline.inference.rank.AFFORDABLE_MATCHED_PAIRS", 14 * 2)
+    monkeypatch.setattr("pipeline.inference.rank.SHORTEST_LIST", 1)
     assert "a shortlist of 2 images" in ok("rank", "few.csv", "--model", model).out

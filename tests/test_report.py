@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from pipeline.reporting import html, metrics, tables
+from pipeline.reporting import metrics, report_page, tables
+from pipeline.reporting.csv_text import csv_text
 from pipeline.reporting.plots import Plot
 from tests.helpers import imports_of, ok, refused
 
@@ -53,14 +54,14 @@ def test_the_roc_and_wilsons_interval_are_the_libraries():
 @pytest.mark.parametrize(("negatives", "lowest"), [(20, 5), (300, 1 / 3), (5000, 0.1)])
 def test_the_roc_is_drawn_only_as_far_as_the_pairs_support(negatives, lowest):
     same = np.arange(2 * negatives) % 2 == 0
-    curve = html.roc_curve(np.random.default_rng(0).normal(same), same)
-    axes = Plot("", "", html.FALSE_ACCEPT_TICKS, {0: curve}, (4, 3)).figure().axes[0]
+    curve = report_page.roc_curve(np.random.default_rng(0).normal(same), same)
+    axes = Plot("", "", report_page.FALSE_ACCEPT_TICKS, {0: curve}, (4, 3)).figure().axes[0]
     assert axes.get_xlim() == pytest.approx((lowest, 100))
 
 
 def test_line_breaks_in_a_name_survive_in_csv():
     lines = [["a\rb", 1], ["a\nb", 2], ["a\r\n", 3], ['a,"b', 4]]
-    found = csv.reader(io.StringIO(tables.csv_text(["name", "n"], lines), newline=""))
+    found = csv.reader(io.StringIO(csv_text(["name", "n"], lines), newline=""))
     assert [[name, int(n)] for name, n in list(found)[1:]] == lines
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from pipeline.datasets.sightings import Track, best_crops, read_cameras
+from pipeline.datasets.best_crops import best_crops
+from pipeline.datasets.sightings import Track, read_cameras
 from pipeline.errors import SameviewError
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.datasets import tables
-from pipeline.datasets.manifest import read_folds, read_image_rows, read_labelled_pairs, read_manifest, read_scores
+from pipeline.datasets.manifest import read_manifest
+from pipeline.datasets.pair_lists import read_folds, read_image_rows, read_labelled_pairs, read_scores
 from pipeline.errors import SameviewError
 from tests.helpers import picture
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from pipeline.cache.digests import index_dataset
 from pipeline.datasets.layouts import read_dataset
-from pipeline.datasets.manifest import read_labelled_pairs
+from pipeline.datasets.pair_lists import read_labelled_pairs
 from pipeline.errors import SameviewError
 from tests.helpers import ok, picture
 

@@ -88,7 +88,7 @@ def pairs(
 ) -> None:
     """Write the pairs that `match` would draw, as CSV. Runs no network."""
     from pipeline.cache.folder import Cache
-    from pipeline.reporting.tables import csv_text
+    from pipeline.reporting.csv_text import csv_text
     from pipeline.stages.choices import protocol_for
     from pipeline.stages.pairs import pair_columns, pair_rows
 

@@ -63,7 +63,7 @@ def _explain(verifier: "Verifier", pairs: Sequence[tuple[str, str]], out: Path, 
 
 
 def _verdict_table(names: Sequence[tuple[str, str]], verdicts: Sequence["Verdict | None"]) -> str:
-    from pipeline.reporting.tables import csv_text
+    from pipeline.reporting.csv_text import csv_text
 
     if flawed := [f"{a}, {b}: {v.reason}" for (a, b), v in zip(names, verdicts) if v and v.reason]:
         log.warning(f"{len(flawed):,} pairs cannot be compared, and count as not the same:%s", listing(flawed))
@@ -88,7 +88,7 @@ def verify(
     device: o.Device = "auto",
 ) -> None:
     """Say whether two images, or each pair in a list, show the same vehicle."""
-    from pipeline.datasets.manifest import read_image_rows
+    from pipeline.datasets.pair_lists import read_image_rows
 
     if (a if pairs else not b) or (pairs and as_json):
         raise SameviewError("Give two images, or else --pairs FILE without --json.")
@@ -144,7 +144,7 @@ def search(
     verifier = _verifier(model, cache, weights, device, false_accept_rate)
     matches = verifier.search(query, gallery, top=top, one_to_one=one_to_one)
     if kind is MATCHES:
-        from pipeline.reporting.tables import csv_text
+        from pipeline.reporting.csv_text import csv_text
 
         write_output(
             csv_text(MATCH_COLUMNS, ((m.query, m.rank, m.image, m.probability, int(m.same)) for m in matches)), out

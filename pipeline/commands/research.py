@@ -78,7 +78,7 @@ def export(
     cache: o.CacheDir = o.CACHE,
 ) -> None:
     """Write each head's scores on the validation and test pairs, as CSV."""
-    from pipeline.reporting.tables import csv_text
+    from pipeline.reporting.csv_text import csv_text
     from pipeline.stages.reader import Score, open_cache
 
     check_outputs([(out, csv_kind("list of scores", Score._fields))])

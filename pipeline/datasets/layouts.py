@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipeline.datasets.images import image_files, is_folder, is_junk
 from pipeline.datasets.levels import folders_of, holds_queries
-from pipeline.datasets.manifest import read_image_rows, read_manifest
+from pipeline.datasets.manifest import read_manifest
+from pipeline.datasets.pair_lists import read_image_rows
 from pipeline.datasets.published import VERI_FOLDERS, read_vehicle_id, read_veri, read_veri_wild
 from pipeline.datasets.records import SYNTHETIC, Dataset
 from pipeline.datasets.trees import read_tree

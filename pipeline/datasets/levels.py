@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from pipeline.datasets.manifest import QUERY_NAMES, SPLIT_NAMES, label
+from pipeline.datasets.cells import label
+from pipeline.datasets.manifest import QUERY_NAMES, SPLIT_NAMES
 from pipeline.datasets.records import NO_VEHICLE, Dataset, Record, collect
 from pipeline.errors import SameviewError
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from lxml import etree
 
+from pipeline.datasets.cells import label
 from pipeline.datasets.images import image_files, is_junk
-from pipeline.datasets.manifest import VIEW_NAMES, label
+from pipeline.datasets.manifest import VIEW_NAMES
 from pipeline.datasets.records import NO_VEHICLE, Dataset, Record, collect
 from pipeline.datasets.tables import label_file, locate, read_text, readings
 from pipeline.errors import SameviewError, log

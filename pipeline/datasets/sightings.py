@@ -10,8 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.datasets.cells import UNKNOWN, UNTRACKED, label
 from pipeline.datasets.images import image_files, is_junk
-from pipeline.datasets.manifest import UNKNOWN, label
 from pipeline.datasets.names import legible
 from pipeline.datasets.tables import ImagePaths, read_table
 from pipeline.datasets.times import Cell, Clock, Form, read_times
@@ -19,7 +19,6 @@ from pipeline.errors import SameviewError, listing, log
 
 MANIFEST = "manifest.csv"
 UNFINISHED = ".unfinished"  # marks a folder that `crops` is still filling
-UNTRACKED = "-1"
 NOT_IGNORED = ("", "0", "0.0", "no", "false")
 # A manifest's optional columns, in the order of `_Row`, by the names that trackers and counting programs give them.
 COLUMNS = {
@@ -33,7 +32,6 @@ COLUMNS = {
 # Folders that hold many vehicles, such as those of Ultralytics' `save_crop`.
 NOT_TRACKS = {"car", "truck", "bus", "van", "motorcycle", "bicycle", "person", "vehicle", "crops", "images"}
 LONGEST_PAUSE = 60  # seconds; no tracker keeps a number for longer without seeing its vehicle
-FAIR_SHARE = 0.6  # of a track's best merit, which a crop needs to be worth its place
 
 
 @dataclass(frozen=True)
@@ -272,32 +270,3 @@ def read_cameras(
         timed, untimed = (first, second) if first.timed else (second, first)
         log.warning("%s has times but %s has none, so there are no travel times.", timed.source, untimed.source)
     return first, second, clock
-
-
-def best_spread(merits: Sequence[float], count: int) -> list[int]:
-    """Up to `count` places in a track: its good crops are cut into that many stretches, and each gives its best."""
-    ranked = sorted(merits, reverse=True)
-    if len(ranked) <= count:
-        return list(range(len(ranked)))
-    best = ranked[len(ranked) // 10]  # not the very best, which may be a box that slipped
-    floor = min(FAIR_SHARE * best, ranked[count - 1])
-    good = [place for place, merit in enumerate(merits) if merit >= floor]
-    edges = [len(good) * stretch // count for stretch in range(count + 1)]
-    return [max(good[start:end], key=merits.__getitem__) for start, end in pairwise(edges)]
-
-
-def file_size(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return 0
-
-
-def best_crops(track: Track, count: int) -> tuple[str, ...]:
-    """The few crops of a track to extract. No crop is opened: a larger or sharper picture makes a larger file."""
-    if len(track.crops) <= count:
-        return track.crops
-    # At its two ends, a track's vehicle is cut off by the edge of the frame.
-    end = min(len(track.crops) // 10, (len(track.crops) - count) // 2)
-    inner = track.crops[end : len(track.crops) - end]
-    return tuple(inner[place] for place in best_spread([file_size(path) for path in inner], count))

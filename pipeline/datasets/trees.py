@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.datasets.cells import UNTRACKED, label
 from pipeline.datasets.images import image_files
 from pipeline.datasets.levels import (
     LEVELS,
@@ -18,7 +19,6 @@ from pipeline.datasets.levels import (
     require_one_split_each,
     split_of,
 )
-from pipeline.datasets.manifest import UNTRACKED, label
 from pipeline.datasets.published import VERI_FOLDERS, VERI_NAME, read_veri
 from pipeline.datasets.records import NO_VEHICLE, Dataset, Record, collect
 from pipeline.errors import SameviewError, listing, log

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit, xlogy
 
-from pipeline.inference.rivals import Excesses, Rivals, TruePairs, baselines, ranks
+from pipeline.inference.ordering import ranks
+from pipeline.inference.site_scores import Excesses, Rivals, TruePairs, baselines
 
 FEWEST_TRACKS = 30  # on each side, to learn the site's scores from
 MOST_ROUNDS, MODEL_ROUNDS, MOST_MESSAGES = 40, 5, 100

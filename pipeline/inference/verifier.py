@@ -3,27 +3,22 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image
 
 from pipeline.datasets.images import ImageLike, decode
-from pipeline.datasets.layouts import list_images
-from pipeline.errors import SameviewError, listing, log
 from pipeline.heads.base import Flaw, Pairs
 from pipeline.heads.calibration import sigmoid
-from pipeline.inference import image_set, search
+from pipeline.inference import image_set
 from pipeline.inference.image_set import ImageSet
 from pipeline.inference.scoring import FLAWS, PathLike, Scorer, load_scorer
+from pipeline.inference.search import Images, Match, search
 
 if TYPE_CHECKING:
     from pipeline.inference.link.durations import Duration, Travel
     from pipeline.reporting.study import Study
-
-Images = ImageLike | Iterable[ImageLike]
 
 
 @dataclass(frozen=True)
@@ -42,50 +37,10 @@ class Verdict:
         return f"{answer}{self.reason and ': ' + self.reason}. Probability of the same: {self.probability:.4f}"
 
 
-@dataclass(frozen=True)
-class Match:
-    """A file is named by its absolute path, and an image in memory by its place in the list, from 0."""
-
-    query: str | int
-    rank: int
-    image: str | int
-    probability: float  # allows for the gallery's size
-    same: bool
-
-
-@dataclass(frozen=True)
-class _Side:
-    """A search's queries, or its gallery."""
-
-    sources: list[ImageLike]
-
-    @classmethod
-    def of(cls, images: Images) -> Self:
-        if isinstance(images, str | os.PathLike):
-            return cls([*list_images(Path(images))])
-        is_one_array = getattr(images, "ndim", 4) < 4  # numpy's, or a tensor
-        return cls(list(images) if isinstance(images, Iterable) and not is_one_array else [images])  # type: ignore[list-item]
-
-    def name(self, place: int) -> str | int:
-        source = self.sources[place]
-        return os.path.abspath(source) if isinstance(source, str | os.PathLike) else int(place)
-
-    def origin(self, place: int) -> object:
-        """Equal only for one file, by whatever name, or for one object in memory."""
-        source = self.sources[place]
-        return os.path.realpath(source) if isinstance(source, str | os.PathLike) else id(source)
-
-
 def _reason(first: Flaw, second: Flaw) -> str:
     if first == second:
         return f"both images {FLAWS[first][1]}" if first else ""
     return f"the first image {FLAWS[first][0]}" if first > second else f"the second image {FLAWS[second][0]}"
-
-
-def _first_copies(numbers: np.ndarray) -> np.ndarray:
-    """The places of the readable images, with copies left out."""
-    distinct, places = np.unique(numbers, return_index=True)
-    return np.sort(places[distinct >= 0])
 
 
 class Verifier:
@@ -167,43 +122,7 @@ class Verifier:
 
         With `one_to_one`, only the pairs that the assignment accepts: a query with no counterpart has none.
         """
-        if top < 1:
-            raise SameviewError(f"top is {top}. Give 1 or more.")
-        queries, others = _Side.of(query), _Side.of(gallery)
-        if not (queries.sources and others.sources):
-            raise SameviewError("There is nothing to search. Give at least one query and one gallery image.")
-        search.require_size(len(queries.sources), len(others.sources))
-        names = [f"query {queries.name(place)}" for place in range(len(queries.sources))]
-        names += [f"gallery image {others.name(place)}" for place in range(len(others.sources))]
-
-        with self._scorer.images(queries.sources + others.sources, names) as images:
-            asked, offered = np.split(images.numbers, [len(queries.sources)])
-            rows = _first_copies(asked) if one_to_one else np.flatnonzero(asked >= 0)
-            columns = _first_copies(offered)
-            if not (len(rows) and len(columns)):
-                side = "gallery" if len(rows) else "query"
-                raise SameviewError(f"No {side} image is readable. Check those named above.")
-            if copies := (offered >= 0).sum() - len(columns):
-                log.info(f"{copies:,} exact copies in the gallery count once.")
-            flawed = self._name_flawed(images, names)
-            if one_to_one:  # an image that is too poor to tell would be a rival to every pair
-                rows, columns = rows[~flawed[asked[rows]]], columns[~flawed[offered[columns]]]
-
-            in_gallery = {others.origin(place) for place in np.flatnonzero(offered >= 0).tolist()}
-            is_own = np.array([queries.origin(place) in in_gallery for place in rows.tolist()])
-            chosen, threshold = self._rank(images, asked[rows], offered[columns], is_own, top, one_to_one)
-
-        query_places, image_places = rows[chosen["query"]], columns[chosen["image"]]
-        same = (chosen["log_odds"] > threshold) & ~flawed[asked[query_places]] & ~flawed[offered[image_places]]
-        answers = zip(query_places, chosen["rank"], image_places, sigmoid(chosen["log_odds"]), same)
-        matches = [
-            Match(queries.name(asking), int(rank), others.name(found), float(probability), bool(accepted))
-            for asking, rank, found, probability, accepted in answers
-            if accepted or not one_to_one
-        ]
-        if one_to_one:
-            log.info(f"Matched {len(matches):,} of {len(rows):,} queries, among {len(columns):,} gallery images.")
-        return matches
+        return search(self._scorer, query, gallery, top, one_to_one, self._rate)
 
     def link(
         self,
@@ -229,43 +148,3 @@ class Verifier:
             date_order=date_order,
             clock_offset=clock_offset,
         )
-
-    def _name_flawed(self, images: ImageSet, names: list[str]) -> np.ndarray:
-        """Whether each image has a flaw. Those that have are named."""
-        flaws = self._scorer.flaws(images, np.arange(len(images.keys)))
-        lines = [f"{name} {flaws[n]}" for name, n in zip(names, images.numbers.tolist()) if n >= 0 and flaws[n]]
-        if lines:
-            log.warning(f"{len(lines):,} images can match nothing:%s", listing(lines))
-        return np.array(flaws) != ""
-
-    def _rank(
-        self, images: ImageSet, queries: np.ndarray, gallery: np.ndarray, is_own: np.ndarray, top: int, one_to_one: bool
-    ) -> tuple[np.ndarray, float]:
-        """CANDIDATE rows to show, and the log-odds above which one is "same". `is_own` queries are in the gallery."""
-
-        def between(first: np.ndarray, second: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            return self._scorer.log_odds(images, np.column_stack([first[rows], second[columns]]), keep_matches=True)
-
-        if not (len(queries) and len(gallery)):
-            return np.empty(0, search.CANDIDATE), 0.0
-        score = partial(between, queries, gallery)
-        similarities = self._scorer.similarities(images, queries, gallery)
-        for row in np.flatnonzero(is_own):
-            similarities[row, gallery == queries[row]] = -np.inf
-        if is_own.all() and len(gallery) == 1:
-            log.warning("The gallery holds only the query itself, and a file is never its own match.")
-        by_rate = self._scorer.model.calibration.threshold(self._rate / len(gallery)) if self._rate else None
-        if one_to_one:
-            found = search.rivals(similarities, score)
-            within: dict[str, search.Score] = {
-                "query": partial(between, queries, queries),
-                "image": partial(between, gallery, gallery),
-            }
-            return search.assign(found, -np.inf if by_rate is None else by_rate, similarities.shape, within), 0.0
-
-        # A query is taken to have a counterpart half the time, so each gallery image starts at odds of 1 in n.
-        prior = -np.log(len(gallery))
-        threshold = -prior if by_rate is None else by_rate
-        chosen = search.best(search.candidates(similarities, score, top, threshold), top)
-        chosen["log_odds"] += prior
-        return chosen, threshold + prior

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.datasets.manifest import LabelledPair
+from pipeline.datasets.pair_lists import LabelledPair
 from pipeline.datasets.records import Record
 from pipeline.errors import SameviewError, log
 from pipeline.progress import progress

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pipeline.datasets.manifest import label
+from pipeline.datasets.cells import label
 from pipeline.datasets.records import Record
 from pipeline.datasets.tables import MAX_ROWS
 from pipeline.errors import SameviewError, log

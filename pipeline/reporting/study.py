@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 
-from pipeline.datasets.sightings import Camera, Track, best_crops
+from pipeline.datasets.best_crops import best_crops
+from pipeline.datasets.sightings import Camera, Track
 from pipeline.datasets.times import Clock
-from pipeline.reporting.tables import csv_text
+from pipeline.reporting.csv_text import csv_text
 
 
 @dataclass(frozen=True)

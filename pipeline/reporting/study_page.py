@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from PIL import Image
 
+from pipeline.datasets.best_crops import best_crops
 from pipeline.datasets.images import Unreadable, decode
-from pipeline.datasets.sightings import best_crops
 from pipeline.reporting.pages import data_url, render
 from pipeline.reporting.study import Link, Study
 from pipeline.reporting.study_chart import chart

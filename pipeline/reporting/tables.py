@@ -1,9 +1,7 @@
 """The report's rows and notes, and the text formats that they are printed in."""
 
-import csv
-import io
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting import grids, metrics
+from pipeline.reporting.csv_text import csv_text
 from pipeline.reporting.results import Evaluation, Result
 
 Row = dict[str, Any]
@@ -50,7 +49,6 @@ TITLES = {
     "paper_accuracy": "the paper's",
 }
 TEXT_COLUMNS = 3  # the first few, which are set to the left
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _paper_accuracy(layout: str, head: str, split: str) -> float | None:
@@ -147,20 +145,6 @@ def grid(table: Sequence[Row]) -> grids.Grid:
         for row in table
     ]
     return grids.Grid(header, body, TEXT_COLUMNS)
-
-
-def csv_text(header: Sequence[str], lines: Iterable[Iterable[Any]], guard: str = "'") -> str:
-    """Text that a spreadsheet would run gets `guard` before it. For paths, "./" does that and keeps them right."""
-
-    def guarded(cell: Any) -> Any:
-        return guard + cell if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
-
-    def record(values: Iterable[Any]) -> str:
-        # The writer quotes only the line breaks that its own records end with, so it keeps its CR LF until here.
-        csv.writer(buffer := io.StringIO()).writerow(values)
-        return buffer.getvalue().removesuffix("\r\n") + "\n"
-
-    return record(header) + "".join(record(map(guarded, line)) for line in lines)
 
 
 def _laid_out(form: str, table: Sequence[Row]) -> str:

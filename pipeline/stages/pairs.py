@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.cache.digests import digests, index_dataset, report_left_out, require_images
 from pipeline.cache.folder import Cache
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
-from pipeline.datasets.manifest import read_folds, read_labelled_pairs
+from pipeline.datasets.pair_lists import read_folds, read_labelled_pairs
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing, log
 from pipeline.progress import progress

@@ -12,7 +12,7 @@ from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing
 from pipeline.heads.base import EmbeddingHead
-from pipeline.inference.gallery import GalleryScores, by_cosine, by_model, require_size
+from pipeline.inference.rank import GalleryScores, by_cosine, by_model, require_size
 from pipeline.inference.scoring import Scorer
 from pipeline.networks import backbones
 from pipeline.networks.backbones import trained

@@ -36,7 +36,7 @@ def report(cache: Cache, form: str = "table", results: Sequence[Result] = (), ea
     if form != "html":
         return tables.FORMATS[form](tables.rows(evaluation))
 
-    from pipeline.reporting.html import page
+    from pipeline.reporting.report_page import page
 
     def picture(image: int) -> Image.Image:
         """The file if it is still what was scored, and otherwise the cache's thumbnail."""
@@ -66,7 +66,7 @@ def paper_report(caches: Sequence[Cache], form: str = "table", each_seed: bool =
     if form != "html":
         return grids.WRITERS[form](laid_out, notes)
 
-    from pipeline.reporting.html import tables_page
+    from pipeline.reporting.report_page import tables_page
 
     return tables_page("; ".join(run.dataset.summary() for run in runs), laid_out, notes)
 

@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.embeddings import read_embeddings
-from pipeline.datasets.manifest import read_scores
+from pipeline.datasets.pair_lists import read_scores
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, listing
 from pipeline.execution.devices import devices

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.inference.assignment import ScoredPairs
-from pipeline.inference.rivals import NEAREST, ranks
+from pipeline.inference.ordering import ranks
+from pipeline.inference.site_scores import NEAREST
 from pipeline.progress import progress
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pipeline.inference.link.candidates import Window
 from pipeline.inference.link.clocks import travel_limits
 from pipeline.inference.link.scores import Scores
 from pipeline.inference.link.travel import time_evidence
-from pipeline.inference.rivals import ranks
+from pipeline.inference.ordering import ranks
 
 SURE = 0.9
 TIED = 0.4

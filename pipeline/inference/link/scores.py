@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline.datasets.sightings import Camera, best_crops
+from pipeline.datasets.best_crops import best_crops
+from pipeline.datasets.sightings import Camera
 from pipeline.errors import SameviewError
 from pipeline.heads.base import Flaw
 from pipeline.inference.assignment import ScoredPairs

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.datasets.best_crops import best_spread
 from pipeline.datasets.boxes import Boxes, area
-from pipeline.datasets.sightings import best_spread
 
 # A detector ends a cut-off vehicle's box short of the edge, by up to these shares of the frame or of the box.
 FRAME_MARGIN, BOX_MARGIN = 0.01, 0.05

@@ -13,8 +13,8 @@ from pipeline.datasets.sightings import MANIFEST
 from pipeline.datasets.times import read_start
 from pipeline.datasets.video import Frame, Keyframe, Video
 from pipeline.errors import SameviewError, listing, log
-from pipeline.inference.crop_folder import CropFolder
-from pipeline.inference.shots import Shot, Take, not_traffic, plan_shots
+from pipeline.inference.crops.folder import CropFolder
+from pipeline.inference.crops.shots import Shot, Take, not_traffic, plan_shots
 from pipeline.progress import progress
 from pipeline.storage.files import fingerprint
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from pipeline.datasets.best_crops import file_size
 from pipeline.datasets.images import digest, image_files
-from pipeline.datasets.sightings import MANIFEST, UNFINISHED, file_size
+from pipeline.datasets.sightings import MANIFEST, UNFINISHED
 from pipeline.datasets.video import Keyframe
 from pipeline.errors import SameviewError, log
 from pipeline.storage.files import write_bytes

@@ -11,6 +11,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import stdtr
 
+from pipeline.inference.ordering import ranks
+
 NEAREST = 6  # of a track's scores, those that make its baseline
 
 # Weak priors, which matter only where there are few pairs. None has a unit, so they suit any model's scores.
@@ -21,14 +23,6 @@ SLOPE_PAIRS = 20
 FAINT = 0.2  # of true pairs' mean excess
 FREEDOM = 6  # of the Student t
 LOG_T_PEAK = np.log(15 / 16 / np.sqrt(6))  # its density at 0
-
-
-def ranks(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each value's place in its group, from 0 for the highest."""
-    order = np.lexsort((-values, groups))
-    places = np.empty(len(order), "i4")
-    places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return places
 
 
 def baselines(rows: np.ndarray, columns: np.ndarray, scores: np.ndarray) -> np.ndarray:

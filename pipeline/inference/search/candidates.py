@@ -1,27 +1,18 @@
-"""search: a shortlist by quick similarities, the model on that alone, then a ranking or an assignment."""
+"""Which pairs of a search the model scores, and which of those are shown. Images are places in the two lists."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from pipeline.errors import SameviewError
+from pipeline.inference.ordering import ranks
 
 CANDIDATE = np.dtype([("query", "i4"), ("image", "i4"), ("log_odds", "f8"), ("rank", "i4")])
 SHORTLIST = 5
 LONG_LIST = 15  # for a query that the shortlist gave no match
-MAX_COMPARISONS = 100_000_000
 ONE_VEHICLE = np.log(1000)  # log-odds, which frames of one vehicle pass and look-alikes seldom do
 CONTENDING = 0.005  # the least probability of a pair that has a part in a tie
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]  # log-odds, from places among the queries and in the gallery
-
-
-def require_size(queries: int, gallery: int) -> None:
-    if queries * gallery > MAX_COMPARISONS:
-        raise SameviewError(
-            f"{queries:,} queries by {gallery:,} gallery images is over the limit of {MAX_COMPARISONS:,} "
-            "comparisons. Search for fewer queries at once, or use `link` for two cameras' traffic."
-        )
 
 
 def _nearest(similarities: np.ndarray, count: int) -> np.ndarray:
@@ -41,7 +32,7 @@ def _scored(places: np.ndarray, similarities: np.ndarray, score: Score) -> np.nd
     return found
 
 
-def candidates(similarities: np.ndarray, score: Score, top: int, threshold: float) -> np.ndarray:
+def for_ranking(similarities: np.ndarray, score: Score, top: int, threshold: float) -> np.ndarray:
     """CANDIDATE rows for each query's shortlist. A similarity of minus infinity rules a pair out."""
     queries, short = np.arange(len(similarities)), max(top, SHORTLIST)
     nearest = _nearest(similarities, max(top, LONG_LIST))
@@ -51,9 +42,9 @@ def candidates(similarities: np.ndarray, score: Score, top: int, threshold: floa
     return np.concatenate([first, second])
 
 
-def rivals(similarities: np.ndarray, score: Score) -> np.ndarray:
+def for_assignment(similarities: np.ndarray, score: Score) -> np.ndarray:
     """CANDIDATE rows for an assignment: each query's nearest images, and each image's nearest queries."""
-    from pipeline.inference.rivals import NEAREST
+    from pipeline.inference.site_scores import NEAREST
 
     queries, images = map(np.arange, similarities.shape)
     places = _listed(queries, _nearest(similarities, NEAREST))
@@ -65,15 +56,12 @@ def rivals(similarities: np.ndarray, score: Score) -> np.ndarray:
 def best(found: np.ndarray, top: int) -> np.ndarray:
     """Each query's `top` rows, ranked."""
     found = found[np.lexsort((-found["log_odds"], found["query"]))]
-    first_of_query = np.searchsorted(found["query"], found["query"])
-    found["rank"] = np.arange(len(found)) - first_of_query + 1
+    found["rank"] = ranks(found["query"], found["log_odds"]) + 1
     return found[found["rank"] <= top]
 
 
 def _pool_ties(found: np.ndarray, probabilities: np.ndarray, within: dict[str, Score]) -> np.ndarray:
     """Frames of one vehicle split a counterpart's probability, so none would pass. The likeliest gets their sum."""
-    from pipeline.inference.rivals import ranks
-
     likeliest = (ranks(found["query"], probabilities) == 0) & (ranks(found["image"], probabilities) == 0)
     doubtful = np.flatnonzero(likeliest & (probabilities <= 0.5))
     gained = np.zeros(len(found))
@@ -88,9 +76,7 @@ def _pool_ties(found: np.ndarray, probabilities: np.ndarray, within: dict[str, S
     return probabilities + gained
 
 
-def assign(
-    found: np.ndarray, threshold: float, shape: tuple[int, int] | None = None, within: dict[str, Score] | None = None
-) -> np.ndarray:
+def assign(found: np.ndarray, threshold: float, shape: tuple[int, int], within: dict[str, Score]) -> np.ndarray:
     """The pairs over the threshold that are likelier than not, given every rival, and their log-odds of being so.
 
     No image is in two of them. `shape` counts the queries and the gallery. `within` scores two of one side's images,
@@ -102,9 +88,8 @@ def assign(
 
     if not len(found):
         return found
-    shape = shape or (found["query"].max() + 1, found["image"].max() + 1)
     probabilities = one_to_one(found["query"], found["image"], found["log_odds"], shape)
-    probabilities = _pool_ties(found, probabilities, within or {})
+    probabilities = _pool_ties(found, probabilities, within)
     accepted = (probabilities > 0.5) & (found["log_odds"] > threshold)
     chosen = found[accepted]
     chosen["log_odds"] = logit(probabilities[accepted].clip(max=1 - 1e-12))
