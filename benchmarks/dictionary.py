@@ -20,7 +20,8 @@ from pipeline.protocol.pairs import EASY, POSITIVE, TRAIN
 from pipeline.protocol.splits import Protocol
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
-from pipeline.stages.train import open_pairs, train
+from pipeline.stages.run_pairs import open_pairs
+from pipeline.stages.train import train
 
 SEEDS = 5
 SIZE = 64

@@ -12,7 +12,6 @@ import numpy as np
 
 from benchmarks.timing import Work, machine, show, take_turns
 from pipeline.cache import filling
-from pipeline.cache.digests import SETTLED_NS
 from pipeline.cache.folder import Cache
 from pipeline.datasets.images import digest
 from pipeline.execution.runner import Resources
@@ -23,7 +22,8 @@ from pipeline.networks.entry import PAIR_TYPES
 from pipeline.protocol.pairs import TRAIN, VAL, draw_pairs
 from pipeline.protocol.splits import Protocol
 from pipeline.stages import extract, match
-from pipeline.stages.train import open_pairs
+from pipeline.stages.run_pairs import open_pairs
+from pipeline.storage.files import SETTLED_NS
 from pipeline.storage.shards import write_shard
 from pipeline.storage.store import image_keys
 from pipeline.storage.usage import size_text

@@ -25,7 +25,7 @@ from pipeline.protocol.splits import Protocol
 from pipeline.reporting.csv_text import csv_text
 from pipeline.stages.extract import extract
 from pipeline.stages.match import MatchOptions, match
-from pipeline.stages.train import open_pairs
+from pipeline.stages.run_pairs import open_pairs
 from pipeline.storage.shards import write_shard
 from pipeline.storage.store import Store
 from pipeline.storage.usage import size_text

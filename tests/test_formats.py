@@ -11,7 +11,7 @@ from pipeline.cache.state import write_state
 from pipeline.heads.model import Model
 from pipeline.protocol.pairs import TRAIN
 from pipeline.stages.results import saved_results
-from pipeline.stages.train import open_pairs
+from pipeline.stages.run_pairs import open_pairs
 from tests.helpers import ROOT, ok
 
 

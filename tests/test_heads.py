@@ -24,7 +24,8 @@ from pipeline.networks.drnet import DRnetNetwork
 from pipeline.networks.features import in_memory
 from pipeline.protocol.pairs import TRAIN, VAL
 from pipeline.reporting.metrics import calibration_error
-from pipeline.stages.train import open_pairs, train
+from pipeline.stages.run_pairs import open_pairs
+from pipeline.stages.train import train
 from pipeline.storage.files import write_arrays
 from tests.helpers import imports_of, ok, refused
 

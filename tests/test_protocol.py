@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.cache.digests import index_dataset
 from pipeline.cache.folder import Cache
+from pipeline.cache.indexing import index_dataset
 from pipeline.datasets.records import Record
 from pipeline.errors import SameviewError
 from pipeline.protocol import colours

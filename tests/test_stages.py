@@ -11,7 +11,7 @@ from PIL import Image
 from pipeline.cache.folder import Cache
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.networks.presets import PRESETS
-from pipeline.stages.train import open_pairs
+from pipeline.stages.run_pairs import open_pairs
 from pipeline.storage.usage import size_of
 from tests.helpers import imports_of, ok, picture, refused, run
 

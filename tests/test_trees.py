@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pipeline.cache.digests import index_dataset
+from pipeline.cache.indexing import index_dataset
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.pair_lists import read_labelled_pairs
 from pipeline.errors import SameviewError

@@ -158,7 +158,7 @@ def test_a_proxys_error_is_told(no_hub, monkeypatch):
 
 
 def test_unchanged_weights_are_not_read_again(weights, no_hub, monkeypatch):
-    monkeypatch.setattr("pipeline.networks.notes.SETTLED_NS", 0)
+    monkeypatch.setattr("pipeline.storage.files.SETTLED_NS", 0)
     path = in_hub_cache("a" * 40, weights / "aliked-n16.pth")
     found = identify("aliked", None)
     with monkeypatch.context() as patch:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.cache.contents import needed_entries, require_used, run_folders, store_folders
+from pipeline.cache.contents import needed_entries, require_cache, run_folders, store_folders
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import PAIRS_FILE
 from pipeline.errors import SameviewError, listing
@@ -27,7 +27,7 @@ def _fault(path: Path) -> str | None:
 
 def check(cache: Cache) -> str:
     """A damaged shard is flagged, so that the next command that needs its entries rebuilds it."""
-    require_used(cache)
+    require_cache(cache)
     faults, shards = [], 0
     with cache.reading():
         for folder in store_folders(cache.root):

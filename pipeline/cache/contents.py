@@ -25,7 +25,7 @@ def run_folders(root: Path) -> list[Path]:
     return children(root / "runs", RUN_NAME)
 
 
-def require_used(cache: Cache) -> None:
+def require_cache(cache: Cache) -> None:
     """Refuses a folder that no command has used as a cache. One that has only searched has no data set."""
     if not (store_folders(cache.root) or (cache.root / locks.GATE).exists()):
         cache.last_extract()

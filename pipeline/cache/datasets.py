@@ -1,12 +1,9 @@
 """The data sets that a cache has seen, in `datasets`: each image's path, labels and digest."""
 
-import re
 from pathlib import Path
 
 from pipeline.datasets.records import Dataset, Record
 from pipeline.storage.files import fingerprint, read_arrays, write_arrays
-
-DATASET_NAME = re.compile(r"[0-9a-f]{16}\.npz")
 
 
 def dataset_path(root: Path, name: str) -> Path:

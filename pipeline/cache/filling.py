@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.cache.digests import report_left_out
 from pipeline.cache.folder import Cache
+from pipeline.cache.indexing import report_left_out
 from pipeline.cache.stored import Stored
 from pipeline.errors import SameviewError, log
 from pipeline.execution.extraction import File, extract

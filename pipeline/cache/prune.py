@@ -1,6 +1,6 @@
 """prune: frees what the current data set and pairs do not use.
 
-It takes only names that sameview gives, in the folders where it gives them. Models and scores always stay.
+It takes only names that sameview gives, in the folders where it gives them. Models and reports' scores always stay.
 """
 
 import re
@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pipeline.cache import locks
-from pipeline.cache.contents import needed_entries, require_used, run_folders, store_folders
-from pipeline.cache.datasets import DATASET_NAME
+from pipeline.cache.contents import needed_entries, require_cache, run_folders, store_folders
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import UNFINISHED_NAME
 from pipeline.storage.files import TEMPORARY, remove
 from pipeline.storage.shards import SHARD_NAME
 from pipeline.storage.store import INDEX
 from pipeline.storage.usage import children
+
+FINGERPRINTED_FILE = re.compile(r"[0-9a-f]{16}\.npz")  # a data set, or the scores that `link` kept
 
 
 def _unused_shards(cache: Cache) -> Iterator[Path]:
@@ -33,12 +34,12 @@ def _unused_shards(cache: Cache) -> Iterator[Path]:
 def _leftovers(cache: Cache) -> Iterator[Path]:
     """Earlier data sets, the scores that `link` kept, and what killed commands left."""
     extract, match = cache.state.extract, cache.state.match
-    datasets = children(cache.root / "datasets", DATASET_NAME)
+    datasets = children(cache.root / "datasets", FINGERPRINTED_FILE)
     if datasets:
         cache.last_extract()  # the state was deleted, so every shard would seem unused
     in_use = {stage.dataset for stage in (extract, match) if stage}
     yield from (path for path in datasets if path.stem not in in_use)
-    yield from children(cache.links, DATASET_NAME)
+    yield from children(cache.links, FINGERPRINTED_FILE)
     runs = run_folders(cache.root)
     for run in runs:
         if not (match and run.name == match.run):  # `train` could resume there
@@ -49,7 +50,7 @@ def _leftovers(cache: Cache) -> Iterator[Path]:
 
 def prune(cache: Cache, agree: Callable[[list[Path]], bool]) -> None:
     """Deletes once `agree` has seen the list."""
-    require_used(cache)
+    require_cache(cache)
     with locks.alone(cache.root):
         cache = Cache(cache.root)  # as the command that it waited for left it
         unused = [*_unused_shards(cache), *_leftovers(cache)]

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.cache.digests import digests, report_left_out
+from pipeline.cache.digests import digests
 from pipeline.cache.filling import fill_images, fill_pairs
 from pipeline.cache.folder import Cache
+from pipeline.cache.indexing import report_left_out
 from pipeline.cache.stored import Stored
 from pipeline.datasets.images import ImageLike, Unreadable, decode, digest, read_bytes
 from pipeline.execution.extraction import File, extract

@@ -1,14 +1,13 @@
 """What this machine has learned of files of weights, so that it need not read them again."""
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.networks.locating import user_caches
-from pipeline.storage.files import SETTLED_NS, fingerprint, write_bytes
+from pipeline.storage.files import file_stamp, fingerprint, write_bytes
 
 T = TypeVar("T")
 
@@ -37,8 +36,10 @@ def once(note: str, compute: Callable[[], T]) -> T:
 
 def while_unchanged(name: str, files: Sequence[Path], compute: Callable[[], T]) -> T:
     """What `compute` gave when these files were last as they are now."""
-    infos = {str(path.resolve()): path.stat() for path in files}
-    if any(time.time_ns() - info.st_ctime_ns <= SETTLED_NS for info in infos.values()):
-        return compute()
-    stamps = [(path, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns) for path, info in infos.items()]
+    stamps = []
+    for path in files:
+        numbers, settled = file_stamp(path)
+        if not settled:
+            return compute()
+        stamps.append((str(path.resolve()), *numbers))
     return once(f"{name}-{fingerprint(*stamps)}", compute)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.cache.digests import index_dataset, require_images
 from pipeline.cache.filling import fill_images
 from pipeline.cache.folder import Cache
+from pipeline.cache.indexing import index_dataset, require_images
 from pipeline.datasets.records import Dataset
 from pipeline.errors import log
 from pipeline.execution.runner import Resources

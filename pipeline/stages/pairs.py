@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.cache.digests import digests, index_dataset, report_left_out, require_images
+from pipeline.cache.digests import digests
 from pipeline.cache.folder import Cache
+from pipeline.cache.indexing import index_dataset, report_left_out, require_images
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
 from pipeline.datasets.pair_lists import read_folds, read_labelled_pairs
 from pipeline.datasets.records import Dataset, Record

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.cache.digests import digests, report_left_out, require_images
 from pipeline.cache.folder import Cache
+from pipeline.cache.indexing import group_copies, report_left_out, require_images
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing
@@ -29,21 +29,15 @@ def _read(data: Path, levels: Sequence[str], cache: Cache) -> tuple[Dataset, Ret
     """The distinct images among the queries and the gallery. VeRi's queries are copies of gallery images."""
     dataset = read_dataset(data, levels)
     queries, gallery = queries_and_gallery(dataset)
-    found, failed = digests(list(dict.fromkeys(record.path for record in [*gallery, *queries])), cache.root)
-    distinct: dict[str, Record] = {}
-    disputed = set()
-    for record in [*gallery, *queries]:
-        if (key := found.get(record.path)) and distinct.setdefault(key, record).vehicle != record.vehicle:
-            disputed.add(key)
-    failed |= {path: "a copy of it is labelled as another vehicle" for path, key in found.items() if key in disputed}
-    records = [distinct[key]._replace(digest=key) for key in sorted(distinct.keys() - disputed)]
+    copies, failed = group_copies(list(dict.fromkeys([*gallery, *queries])), cache.root)
+    records = [same[0]._replace(digest=key) for key, same in copies.items()]
     dataset = replace(dataset, records=records, left_out=dataset.left_out | failed)
     report_left_out(dataset.left_out)
     require_images(dataset)
 
     def places(chosen: Sequence[Record]) -> np.ndarray:
-        keys = {found.get(record.path) for record in chosen}
-        return np.flatnonzero([record.digest in keys for record in records])
+        wanted = set(chosen)
+        return np.flatnonzero([not wanted.isdisjoint(same) for same in copies.values()])
 
     return dataset, Retrieval(records, places(queries), places(gallery))
 

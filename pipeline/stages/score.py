@@ -25,7 +25,7 @@ from pipeline.stages.encoders import as_head_reads
 from pipeline.stages.leaks import inflation
 from pipeline.stages.pairs import image_numbers
 from pipeline.stages.results import same_scores, save_result, saved_row, warn_of_replacing
-from pipeline.stages.train import open_pairs, require_both_kinds
+from pipeline.stages.run_pairs import open_pairs, require_both_kinds
 from pipeline.storage.files import checksum
 
 COSINE_BATCH = 4096

@@ -19,33 +19,15 @@ from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
 from pipeline.networks.entry import Arrays
-from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
-from pipeline.protocol.splits import SPLITS
+from pipeline.protocol.pairs import TRAIN, VAL
 from pipeline.reporting.results import Result
 from pipeline.stages.encoders import as_head_reads, image_reader
 from pipeline.stages.leaks import distinct_keys, inflation
 from pipeline.stages.results import SCORES, average_seeds, save_result, saved_row, warn_of_replacing
+from pipeline.stages.run_pairs import open_pairs, require_both_kinds
 from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
 
 FOLDS_FILE = "folds.npz"
-
-
-def open_pairs(cache: Cache, run: Run) -> Pairs:
-    """Every pair of the run, in its order."""
-    assert run.networks.matcher
-    stored = cache.stored(run.networks, run.dataset.digests)
-    images = run.pairs["images"]
-    records = cache.store(run.networks.matcher).rows(stored.pair_keys(images))
-    labels = {name: run.numbers(name) for name in ("vehicle", "camera", "type", "view")}
-    return Pairs(images, np.arange(len(images)), stored.features, records.read, run.pairs["kind"] == POSITIVE, labels)
-
-
-def require_both_kinds(run: Run, split: int, fold: int) -> np.ndarray:
-    """A split's pairs, as a mask."""
-    chosen = (run.pairs["split"] == split) & (run.pairs["fold"] == fold)
-    if len(np.unique(run.pairs["kind"][chosen] == POSITIVE)) < 2:
-        raise SameviewError(f"The '{SPLITS[split]}' split needs both positive and negative pairs. Add some to --pairs.")
-    return chosen
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,6 +51,13 @@ def checksum(*files: str | Path) -> str:
             while block := file.read(2**20):
                 total.update(block)
     return total.hexdigest()[:32]
+
+
+def file_stamp(path: str | Path) -> tuple[tuple[int, ...], bool]:
+    """Numbers that change whenever the file does, and whether it is old enough to be remembered by them."""
+    now, info = time.time_ns(), os.stat(path)
+    # No program can set ctime back, so an edit shows even if it keeps the size and mtime.
+    return (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns), now - info.st_ctime_ns > SETTLED_NS
 
 
 def remove(path: Path) -> None:
