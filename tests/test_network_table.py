@@ -176,15 +176,15 @@ def test_a_learned_network_runs_from_its_arrays(source, runtime, monkeypatch, tm
 
 
 def test_several_networks_share_one_decoding(monkeypatch):
-    entries = [colours("first", "a", size=16, draft=True), colours("second", "b"), colours("third", "c", size=4)]
+    entries = [colours("first", "a", size=16, draft=True), colours("second", "b", size=4)]
     for entry in entries:
         monkeypatch.setitem(NETWORKS, entry.name, entry)
     decoded, decode = [], extraction.decode
     monkeypatch.setattr(extraction, "decode", lambda data: decoded.append(data) or decode(data))
-    networks = Networks.only(*(network(entry.name, None) for entry in entries))
+    networks = Networks("", *(network(entry.name, None) for entry in entries))
     read = image_set.in_memory(networks, [picture("a.jpg")], Resources()).features
     assert len(decoded) == 1
-    for column in "abc":
+    for column in "ab":
         assert read(column, np.array(0)) == pytest.approx(np.mean(Image.open("a.jpg"), (0, 1)), abs=4)
 
 
@@ -195,8 +195,8 @@ def test_a_draft_keeps_the_true_size_and_does_not_depend_on_its_company(monkeypa
     exif[ExifTags.Base.Orientation] = 6
     Image.open(picture("noise.png", 0, (160, 96))).save("a.jpg", exif=exif)
 
-    def read(column, *networks):
-        return image_set.in_memory(Networks.only(*networks), ["a.jpg"], Resources()).features(column, np.array(0))
+    def read(column, first, second=None):
+        return image_set.in_memory(Networks("", first, second), ["a.jpg"], Resources()).features(column, np.array(0))
 
     assert read("size", quick).tolist() == read("size", whole).tolist() == [96, 160]
     assert np.array_equal(read("quick", quick), read("quick", quick, whole))

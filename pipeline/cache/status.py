@@ -13,11 +13,12 @@ from pipeline.storage.usage import children, size_of, size_text
 def _state_lines(state: State) -> list[str]:
     if not (extract := state.extract):
         return ["Data:   none yet; run `sameview extract DATA`"]
-    match = state.current_match
+    match, precision = state.current_match, ", in int8" if extract.networks.backbone.in_int8 else ""
+    backbone = f", with the backbone {state.backbone.name}" if state.backbone else ""
     return [
         f"Data:   {extract.source}",
         f"        {extract.summary}",
-        f"Preset: {extract.networks.preset}" + (f", with the backbone {state.backbone.name}" if state.backbone else ""),
+        f"Preset: {extract.networks.preset}{precision}{backbone}",
         f"Pairs:  {match.summary if match else 'none yet; run `sameview match`'}",
     ]
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option, Typer
 
@@ -44,6 +44,10 @@ def extract(
     ] = None,
     size: Annotated[int | None, Option(min=1, help="The side of the square that the detector sees.")] = None,
     points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
+    precision: Annotated[
+        Literal["int8", "float32"] | None,
+        Option(case_sensitive=False, help="On a CPU, here and in match. Default: the cache's, or int8 for aliked."),
+    ] = None,
     backbone: Annotated[
         str | None,
         Option(
@@ -71,7 +75,8 @@ def extract(
     from pipeline.stages.extract import extract
 
     choice = BackboneChoice(backbone, backbone_pixels, backbone_size, backbone_output)
-    extract(data, Cache(cache), Resources(weights, device, scheduler), preset, size, points, o.names(levels), choice)
+    resources = Resources(weights, device, scheduler)
+    extract(data, Cache(cache), resources, preset, size, points, o.names(levels), choice, precision)
 
 
 @app.command()

@@ -66,6 +66,8 @@ def _export(network: Network, folder: Path | None, example: Sequence[np.ndarray]
 
     log.info("Compiling %s for this CPU, once.", network.name)
     module, inputs = build(network, folder), tuple(torch.tensor(x[:1]) for x in example)
+    if network.in_int8 and network.entry.int8:
+        module = network.entry.int8.convert(module)
     names, buffer = [f"argument{place}" for place in range(len(inputs))], io.BytesIO()
     # The tracing exporter takes about a second a network. It warns of fixed shapes, which are what we want.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_graph_dump():

@@ -71,6 +71,14 @@ class Source:
         return self.elsewhere or f"https://huggingface.co/{self.repository}"
 
 
+@dataclass(frozen=True)
+class Int8:
+    """A network's form in 8-bit integers. Only a CPU's compiled graph takes it: torch is quicker without."""
+
+    convert: Callable[[Module], Module]
+    measured_on: str  # the fingerprint of the weights whose accuracy it is known to keep
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entry:
     """`build` and `assemble` import torch when they are called, and not before."""
@@ -81,6 +89,7 @@ class Entry:
     source: Source | None = None
     learned: bool = False  # whether a model file's arrays give parameters, or differences from the pretrained ones
     half: bool = True  # whether a GPU may run it in float16
+    int8: Int8 | None = None
     exported: bool = False  # whether it is ONNX already. Its module, given a number of threads, then runs on arrays
     version: int = 1  # raise it whenever the same weights and options come to give other outputs
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 MAX_SIZE = 1536
 MAX_POINTS = 2048
+FLOAT32, INT8 = "float32", "int8"
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,12 @@ class Preset:
     matcher: str
     layers: int = 0
     k: int = 32
+    int8: bool = False  # whether it takes that shortcut unless told otherwise
 
 
 PRESETS = {
     "paper": Preset("resnet", "superpoint", "lightglue_superpoint", layers=9),
-    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5),
+    "aliked": Preset("resnet", "aliked", "lightglue_aliked", layers=5, int8=True),
     "dense": Preset("resnet", None, "nearest"),
     "fast": Preset("resnet18", None, "nearest"),
 }
@@ -61,6 +63,15 @@ class Network:
     @property
     def takes_pairs(self) -> bool:
         return bool(self.reads)
+
+    @property
+    def in_int8(self) -> bool:
+        return self.options.get("precision") == INT8
+
+    def at(self, precision: str) -> "Network":
+        """float32 is left out of the options, as it is from every key of format 1."""
+        others = {name: value for name, value in self.options.items() if name != "precision"}
+        return replace(self, options=others | {"precision": INT8} if precision == INT8 else others)
 
     @cached_property
     def key(self) -> str:
@@ -116,14 +127,9 @@ class Networks:
         return cls(fields["preset"], Network(**fields["backbone"]), detector, matcher)
 
     @classmethod
-    def only(cls, *extractors: Network) -> "Networks":
-        """These image networks, with no preset and no matcher."""
-        *others, last = extractors
-        return cls("", last, None).plus(*others)
-
-    def plus(self, *extractors: Network) -> "Networks":
-        """With further image networks, which are computed and read with the rest. No run or model records them."""
-        return _WithOthers(self.preset, self.backbone, self.detector, self.matcher, extractors) if extractors else self
+    def only(cls, encoder: Network) -> "Networks":
+        """One image network, with no preset and no matcher."""
+        return cls("", encoder, None)
 
     @property
     def extractors(self) -> list[Network]:
@@ -142,18 +148,6 @@ class Networks:
     @property
     def points(self) -> int:
         return self.detector.options["points"] if self.detector else GRID * GRID
-
-
-@dataclass(frozen=True)
-class _WithOthers(Networks):
-    others: tuple[Network, ...] = ()
-
-    def plus(self, *extractors: Network) -> Networks:
-        return replace(self, others=(*self.others, *extractors))
-
-    @property
-    def extractors(self) -> list[Network]:
-        return [*self.others, *super().extractors]
 
 
 def detector_options(preset: str, size: int | None, points: int | None) -> Options:

@@ -10,7 +10,7 @@ from pipeline.networks.entry import IMAGENET, Options
 def imagenet_input(rgb: Tensor, statistics: Options = IMAGENET) -> Tensor:
     """(B, S, S, 3) uint8 to (B, 3, S, S), normalised as ImageNet's networks were trained, or by other statistics."""
     mean, std = torch.tensor([statistics["image_mean"], statistics["image_std"]], device=rgb.device)
-    return ((rgb.float() / 255 - mean) / std).permute(0, 3, 1, 2)
+    return (rgb.permute(0, 3, 1, 2).float() / 255 - mean[:, None, None]) / std[:, None, None]
 
 
 def standardise(maps: Tensor) -> Tensor:
@@ -51,12 +51,13 @@ class ResNet50(nn.Module):
     def forward(self, rgb: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 256, 256, 3) uint8 to pooled features (B, 2048) and the mid-level grid (B, 256, 128)."""
         x = imagenet_input(rgb)
-        pooled = self.layer4(self.layer3(self._middle(x))).float().mean((2, 3))
+        return self.layer4(self.layer3(self._middle(x))).float().mean((2, 3)), self.grid(x)
 
-        # The grid comes from a half-size pass, which minds blur less than pooling the full-size one does.
+    def grid(self, x: Tensor) -> Tensor:
+        """From a half-size pass, which minds blur less than pooling the full-size one does."""
         grid = standardise(self._middle(F.avg_pool2d(x, 2)).float()).flatten(2).transpose(1, 2)
         a, b, c, d = grid.chunk(4, -1)  # an orthogonal projection from 512 channels to 128
-        return pooled, F.normalize(a - b + c - d, dim=-1)
+        return F.normalize(a - b + c - d, dim=-1)
 
     def _middle(self, x: Tensor) -> Tensor:
         return self.layer2(self.layer1(F.max_pool2d(F.relu(self.bn1(self.conv1(x))), 3, 2, 1)))

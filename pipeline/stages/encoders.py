@@ -19,12 +19,12 @@ from pipeline.networks.presets import Networks
 from pipeline.storage.store import image_keys
 
 
-def _require_images(cache: Cache, run: Run, images: np.ndarray) -> None:
+def require_images(cache: Cache, run: Run, images: np.ndarray) -> None:
     records = [run.dataset.records[image] for image in images]
     found, _ = digests([record.path for record in records], cache.root)
     if gone := [record.path for record in records if found.get(record.path) != record.digest]:
         raise SameviewError(
-            f"This head reads the images themselves, and {len(gone):,} are gone or changed since extract. Put them "
+            f"This reads the images themselves, and {len(gone):,} are gone or changed since extract. Put them "
             "back, or run `sameview extract` on where they are now, which recomputes nothing for a moved image. "
             f"Heads such as fusion and drnet need only the cache.{listing(gone, 3)}"
         )
@@ -32,7 +32,7 @@ def _require_images(cache: Cache, run: Run, images: np.ndarray) -> None:
 
 def image_reader(cache: Cache, run: Run) -> Callable[[int], Image.Image]:
     """Reads an image by its number. All of the run's are checked now, so that no training ends in a refusal."""
-    _require_images(cache, run, np.unique(run.pairs["images"]))
+    require_images(cache, run, np.unique(run.pairs["images"]))
     files = [File(record.path, record.digest) for record in run.dataset.records]
     return lambda image: decode(files[image].read(), files[image].path)
 
@@ -47,7 +47,7 @@ def as_head_reads(head: Head, pairs: Pairs, cache: Cache, run: Run, resources: R
     if (cache.store(head.encoder).find(image_keys(keys)) >= 0).all():
         features = cache.stored(networks, keys).features
     else:
-        _require_images(cache, run, images)
+        require_images(cache, run, images)
         paths = [record.path for record in records]
         if run.writable:
             features = image_set.through_cache(networks, paths, cache, resources).features

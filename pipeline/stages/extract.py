@@ -12,6 +12,7 @@ from pipeline.errors import log
 from pipeline.execution.runner import Resources
 from pipeline.networks import weights
 from pipeline.networks.backbones.choice import BackboneChoice
+from pipeline.networks.precision import backbone_precision
 from pipeline.networks.presets import PRESETS
 from pipeline.stages.choices import backbone_choice
 
@@ -27,6 +28,7 @@ def extract(
     points: int | None = None,
     levels: Sequence[str] = (),
     backbone: BackboneChoice | None = None,
+    precision: str | None = None,
 ) -> Dataset:
     """Without a preset, goes on with the cache's last one, or starts with the default. So too for the backbone."""
     with cache.writing():
@@ -40,8 +42,10 @@ def extract(
         resources = cache.adopt_weights(resources)
         backbone = backbone_choice(cache.state.backbone, backbone or BackboneChoice())
         networks = weights.for_extraction(preset or DEFAULT_PRESET, size, points, resources.weights, last, backbone)
+        precision = backbone_precision(networks, precision, last, lambda network: cache.folder(network).exists())
+        networks = replace(networks, backbone=networks.backbone.at(precision))
         cache.state = replace(cache.state, backbone=backbone)
-        log.info("Preset %s.", networks.preset)
+        log.info("Preset %s%s.", networks.preset, ", in int8" if networks.backbone.in_int8 else "")
         # Saved before the work, so that `prune` keeps the shards of a run that was cut short.
         cache.save_dataset(dataset, networks)
         if unreadable := fill_images(cache, networks, [(r.path, r.digest) for r in dataset.records], resources):

@@ -13,15 +13,17 @@ from pipeline.cache.runs import Run
 from pipeline.datasets.embeddings import read_embeddings
 from pipeline.datasets.pair_lists import read_scores
 from pipeline.datasets.records import Dataset
-from pipeline.errors import SameviewError, listing
+from pipeline.errors import SameviewError, listing, log
 from pipeline.execution.devices import devices
 from pipeline.execution.runner import Resources
 from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
 from pipeline.heads.vectors import cosine
+from pipeline.inference.scoring import Scorer
+from pipeline.networks.precision import in_float32
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.reporting.results import Result
-from pipeline.stages.encoders import as_head_reads
+from pipeline.stages.encoders import as_head_reads, require_images
 from pipeline.stages.leaks import inflation
 from pipeline.stages.pairs import image_numbers
 from pipeline.stages.results import same_scores, save_result, saved_row, warn_of_replacing
@@ -46,12 +48,22 @@ def _keep(run: Run, result: Result, name: str | None, files: Sequence[Path]) -> 
     return named
 
 
+def _from_images(model: Model, pairs: np.ndarray, cache: Cache, run: Run, resources: Resources) -> np.ndarray:
+    """Log-odds from the model's own networks, whose features the cache then keeps beside its own."""
+    images, places = np.unique(pairs, return_inverse=True)
+    log.info("The model was trained in another precision, so its own features are computed.")
+    require_images(cache, run, images)
+    scorer = Scorer(model, model.name, resources, cache.root)
+    with scorer.images([run.dataset.records[image].path for image in images]) as found:
+        return scorer.log_odds(found, found.numbers[places], keep_matches=True)
+
+
 def score_model(
     cache: Cache, path: Path, name: str | None = None, device: str = "auto", weights: Path | None = None
 ) -> Result:
     """Scores a model on this cache's pairs, with its calibration and threshold unchanged."""
     model, run = Model.load(path), cache.run()
-    if not model.head.encoder and model.networks != run.networks:
+    if not model.head.encoder and in_float32(model.networks) != in_float32(run.networks):
         described = [
             f"{who}: {network}"
             for who, networks in (("model", model.networks), ("cache", run.networks))
@@ -67,7 +79,10 @@ def score_model(
         remark += f"; {inflated}"
     with cache.reading():
         held, resources = open_pairs(cache, run)[run.pairs["split"] != TRAIN], Resources(cache.weights(weights), device)
-        log_odds = model.log_odds(as_head_reads(model.head, held, cache, run, resources))
+        if model.head.encoder or model.networks == run.networks:
+            log_odds = model.log_odds(as_head_reads(model.head, held, cache, run, resources))
+        else:
+            log_odds = _from_images(model, held.images, cache, run, resources)
         return _keep(run, Result(model.name, remark, log_odds), name, [path])
 
 

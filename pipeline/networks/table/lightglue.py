@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline.networks.entry import Matcher, Module, Options, Source
+from pipeline.networks.entry import Int8, Matcher, Module, Options, Source
 
 RELEASE = "https://github.com/cvg/LightGlue/releases/tag/v0.1_arxiv"
 RENAMES = [
@@ -46,17 +46,27 @@ def _assemble(stock: Module, options: Options) -> Module:
     return Glue(stock, options["layers"], options["k"])
 
 
-def _entry(detector: str, given_width: int, repository: str, file: str) -> Matcher:
+def _in_int8(glue: Module) -> Module:
+    """The blocks' linear layers are four fifths of the arithmetic. Attention and the assignment stay in float32."""
+    from pipeline.networks import int8
+
+    int8.linear_layers(glue.own)
+    int8.linear_layers(glue.other)
+    return glue
+
+
+def _entry(detector: str, given_width: int, repository: str, file: str, int8: Int8 | None = None) -> Matcher:
     def build(options: Options) -> Module:
         from pipeline.networks.matchers import stock_lightglue
 
         return stock_lightglue(given_width)
 
     source = Source(f"{detector}_lightglue", repository, file, RELEASE, RENAMES, UNUSED, _join_projections)
-    return Matcher(name=f"lightglue_{detector}", build=build, assemble=_assemble, source=source, layers=9, width=256)
+    name = f"lightglue_{detector}"
+    return Matcher(name=name, build=build, assemble=_assemble, source=source, int8=int8, layers=9, width=256)
 
 
 ENTRIES = [
     _entry("superpoint", 256, "ETH-CVG/lightglue_superpoint", "model.safetensors"),
-    _entry("aliked", 128, "kornia/lightglue", "aliked_lightglue.pth"),
+    _entry("aliked", 128, "kornia/lightglue", "aliked_lightglue.pth", Int8(_in_int8, measured_on="c2318e479f7d6d72")),
 ]
