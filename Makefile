@@ -57,7 +57,7 @@ train: install ## Train HEAD from the cache
 report: install ## Print the accuracy table
 	@$(RUN) report $(IN_CACHE) $(ARGS)
 
-all: install ## Extract DATA if given, match (with ARGS), train every head, and write report.html
+all: install ## Extract DATA if given, match (with ARGS), train every head that needs only the cache, and write report.html
 	@$(if $(DATA),$(EXTRACT))
 	@$(RUN) match $(WITH_WEIGHTS) $(ARGS)
 	@$(RUN) train --head all $(IN_CACHE)
