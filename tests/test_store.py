@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from pipeline.errors import SameviewError
 from pipeline.storage import shards
-from pipeline.storage.files import files_in, remove
+from pipeline.storage.files import files_in, read_arrays, remove, write_arrays
 from pipeline.storage.shards import write_shard
 from pipeline.storage.store import Store
 from tests.helpers import flip_a_bit
@@ -110,3 +110,15 @@ def test_what_a_file_manager_leaves_in_a_shard_is_ignored(tmp_path):
         (shard / junk).parent.mkdir(parents=True, exist_ok=True)
         (shard / junk).write_bytes(b"junk")
     assert np.array_equal(Store(tmp_path, thorough=True).rows(KEYS).read("x", np.arange(8)), VALUES)
+
+
+def test_no_flipped_bit_changes_the_arrays_that_are_read():
+    path, written = Path("saved.npz"), {"small": np.arange(3), "large": np.full(3000, 7, "u2")}
+    write_arrays(path, "about", **written)
+    whole = path.read_bytes()
+    values = whole.index(written["large"].tobytes())
+    for place in [*range(values + 1), *range(values + written["large"].nbytes, len(whole))]:
+        for bit in (1, 8, 64):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            if found := read_arrays(path):  # the bit was one that means nothing
+                np.testing.assert_equal(found, ("about", written))

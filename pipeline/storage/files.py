@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import shutil
 import time
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -126,17 +128,20 @@ def write_arrays(path: Path, about: Any, **arrays: np.ndarray) -> None:
     text = np.frombuffer(json.dumps(about).encode(), np.uint8)
     with temporary(path.parent) as written:
         with written.open("wb") as file:
-            np.savez(file, about=text, **arrays)  # type: ignore[arg-type]
+            # `about` comes last, so that damage which cuts the list of members short does not go unnoticed.
+            np.savez(file, **arrays, about=text)  # type: ignore[arg-type]
         publish(written, path)
 
 
 def read_arrays(path: Path, only: Sequence[str] | None = None) -> tuple[Any, dict[str, np.ndarray]] | None:
     """What `write_arrays` wrote, or None if the file is missing or damaged."""
     try:
-        with path.open("rb") as file, np.load(file) as members:
-            arrays = {name: members[name] for name in (members if only is None else ["about", *only])}
+        with zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()] if only is None else ["about", *only]
+            # Read whole, so that the checksum is tested before numpy believes a member's header.
+            arrays = {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in names}
         return json.loads(arrays.pop("about").tobytes()), arrays
     except PermissionError:
         raise
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None
