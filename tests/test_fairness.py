@@ -1,13 +1,16 @@
 """No test vehicle is learned from, and no result is replaced in silence."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pipeline.cache.folder import Cache
+from pipeline.protocol.pairs import EASY, POSITIVE
 from pipeline.protocol.splits import SPLITS, Protocol
+from pipeline.stages.leaks import distinct_keys, inflation
 from pipeline.stages.results import saved_results
 from pipeline.storage.files import write_arrays
 from tests.helpers import ok, refused
@@ -120,3 +123,12 @@ def test_two_files_of_one_stem_are_two_rows(cache):
             assert "replaces" not in ok(*EXTERNAL, "--from", embeddings(name, run, paths[::2], seed)).err
     assert heads() == ["external:b/tool.npz", "external:tool"]
     assert "replaces the row external:tool" in ok(*EXTERNAL, "--from", embeddings("a/tool.npz", run, paths)).err
+
+
+def test_another_image_of_a_test_vehicle_inflates_the_figures(matched):
+    run = Cache(matched).run()
+    positive = run.pairs[(run.pairs["split"] == EASY) & (run.pairs["kind"] == POSITIVE)][:1]
+    learned, tested = positive["images"][0]
+    positive["images"] = tested  # so that no test pair holds the learned image itself
+    assert "1 of these test vehicles" in inflation(replace(run, pairs=positive), distinct_keys(run, learned))
+    assert not inflation(run, distinct_keys(run, run.pairs["images"][run.pairs["split"] < EASY]))

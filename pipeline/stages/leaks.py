@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.cache.contents import run_folders
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run, load_pairs
-from pipeline.datasets.records import Dataset
+from pipeline.datasets.records import Dataset, label_numbers
 from pipeline.errors import SameviewError, listing
 from pipeline.networks import backbones
 from pipeline.networks.backbones import trained
@@ -22,11 +22,22 @@ def distinct_keys(run: Run, images: np.ndarray) -> np.ndarray:
     return short_keys(run.dataset.records[image].digest for image in np.unique(images))
 
 
+def seen_vehicles(dataset: Dataset, learned_from: np.ndarray) -> np.ndarray:
+    """A mask of the records whose vehicle has any image among these short keys."""
+    vehicles = label_numbers(dataset.records, "vehicle")
+    return np.isin(vehicles, vehicles[np.isin(short_keys(dataset.digests), learned_from)])
+
+
+def _seen_in(pairs: np.ndarray, dataset: Dataset, learned_from: np.ndarray) -> set[str]:
+    """The vehicles of these pairs that were learned from."""
+    images = np.unique(pairs["images"])
+    return {dataset.records[image].vehicle for image in images[seen_vehicles(dataset, learned_from)[images]]}
+
+
 def inflation(run: Run, learned_from: np.ndarray) -> str:
-    """A remark for the report, if any test image is among these short keys."""
-    tested = distinct_keys(run, run.pairs["images"][run.pairs["split"] > VAL])
-    seen = int(np.isin(tested, learned_from).sum())
-    return f"it learned from {seen:,} of these {len(tested):,} test images, so its figures are inflated" if seen else ""
+    """A remark for the report, if a test vehicle has any image among these short keys."""
+    seen = _seen_in(run.pairs[run.pairs["split"] > VAL], run.dataset, learned_from)
+    return f"it learned from {len(seen):,} of these test vehicles, so its figures are inflated" if seen else ""
 
 
 def _trained_on(cache: Cache, model: Path, keys: np.ndarray, learned_from: np.ndarray) -> np.ndarray:
@@ -48,18 +59,13 @@ def refuse_seen_vehicles(cache: Cache, dataset: Dataset, backbone: Network, pair
     if not (model := backbones.trained_file(backbone, cache.weights(None), last.name if last else None)):
         return
     _, learned_from = trained.read(model)
-    keys = short_keys(dataset.digests)
-    vehicles = np.array([record.vehicle for record in dataset.records])
-
-    def seen(chosen: np.ndarray, known: np.ndarray) -> np.ndarray:
-        return np.intersect1d(vehicles[np.unique(pairs["images"][chosen])], vehicles[np.isin(keys, known)])
-
-    tested = seen(pairs["split"] > VAL, learned_from)
-    validated = seen(pairs["split"] == VAL, _trained_on(cache, model, keys, learned_from))
-    if len(tested) or len(validated):
+    trained_on = _trained_on(cache, model, short_keys(dataset.digests), learned_from)
+    tested = _seen_in(pairs[pairs["split"] > VAL], dataset, learned_from)
+    validated = _seen_in(pairs[pairs["split"] == VAL], dataset, trained_on)
+    if tested or validated:
         raise SameviewError(
             f"The backbone {model} learned from {len(tested):,} of these test vehicles and {len(validated):,} of the "
             "validation ones, so the figures would be inflated. Match as it was matched, with no --folds, in the cache "
             "that trained it. Or put its vehicles under `train` in a manifest's split column, with others under `val` "
-            f"and `test`. Or train it on other vehicles.{listing(np.union1d(tested, validated).tolist(), 5)}"
+            f"and `test`. Or train it on other vehicles.{listing(sorted(tested | validated), 5)}"
         )

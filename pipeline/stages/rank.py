@@ -19,6 +19,7 @@ from pipeline.networks.backbones import trained
 from pipeline.progress import progress
 from pipeline.protocol.retrieval import Retrieval, queries_and_gallery
 from pipeline.reporting.ranking import Figures, Ranking, query_figures
+from pipeline.stages.leaks import seen_vehicles
 from pipeline.stages.score import embedding_rows
 from pipeline.storage.store import short_keys
 
@@ -57,14 +58,15 @@ def _figures_by_query(retrieval: Retrieval, scores: GalleryScores) -> np.ndarray
 
 
 def _ranking(
-    title: str, dataset: Dataset, retrieval: Retrieval, scores: GalleryScores, learned: np.ndarray | None
+    title: str, dataset: Dataset, retrieval: Retrieval, scores: GalleryScores, learned_from: np.ndarray | None
 ) -> Ranking:
-    """`learned` marks the records that the model learned from, where that is known."""
+    """`learned_from` holds the short keys of the images behind the model, where those are known."""
     answerable, used = retrieval.answerable, np.union1d(retrieval.queries, retrieval.gallery)
-    by_query, unseen = _figures_by_query(answerable, scores), None
-    if learned is not None and learned.any():
-        is_new = ~np.isin(retrieval.vehicles[answerable.queries], retrieval.vehicles[learned])
-        unseen = Figures.mean(by_query[is_new]) if is_new.any() else None
+    by_query, images_learned_from, unseen = _figures_by_query(answerable, scores), None, None
+    if learned_from is not None:
+        images_learned_from = int(np.isin(short_keys(dataset.digests), learned_from).sum())
+        is_new = ~seen_vehicles(dataset, learned_from)[answerable.queries]
+        unseen = Figures.mean(by_query[is_new]) if images_learned_from and is_new.any() else None
     return Ranking(
         title,
         Figures.mean(by_query),
@@ -75,7 +77,7 @@ def _ranking(
         images_left_out=len(dataset.left_out) + len(dataset.records) - len(used),
         synthetic=dataset.is_synthetic,
         shortlist=scores.shortlist,
-        images_learned_from=None if learned is None else int(learned.sum()),
+        images_learned_from=images_learned_from,
         unseen=unseen,
     )
 
@@ -93,12 +95,12 @@ def rank_model(data: Path, scorer: Scorer, levels: Sequence[str] = (), shortlist
     dataset, retrieval = _read(data, levels, scorer.cache)
     require_size(retrieval, cosines=isinstance(scorer.model.head, EmbeddingHead))
     retrieval.require_answerable()  # before any network runs
-    learned = np.isin(short_keys(dataset.digests), _learned_from(scorer))
+    learned_from = _learned_from(scorer)
     with scorer.images([record.path for record in dataset.records]) as images:
         readable = retrieval.only(images.numbers >= 0)
         readable.require_answerable()
         scores = by_model(readable.answerable, scorer, images, shortlist)
-        return _ranking(scorer.title, dataset, readable, scores, learned)
+        return _ranking(scorer.title, dataset, readable, scores, learned_from)
 
 
 def rank_embeddings(data: Path, file: Path, cache: Cache, levels: Sequence[str] = ()) -> Ranking:
