@@ -123,6 +123,20 @@ def test_types():
         draw(records, easy_types=("tram",))
 
 
+def test_cars_under_another_name_are_not_made_the_hard_test():
+    def typed(*kinds):
+        return [record._replace(type=kinds[int(record.vehicle) % len(kinds)]) for record in fleet()]
+
+    for kinds in (("car", "van", "van"), ("saloon", "saloon", "van")):
+        with pytest.raises(SameviewError, match=r"only van would be trained on.* Give --easy-types"):
+            draw(typed(*kinds))
+        assert HARD not in draw(typed(*kinds), easy_types=kinds)["split"]
+    for kinds in (("sedan", "bus", "bus"), ("suv", "van", "bus")):
+        pairs = draw(records := typed(*kinds))
+        assert set(label(records, pairs, "type")[pairs["split"] == HARD].ravel()) == {"bus"}
+    assert HARD not in draw(typed("car", "bus", "truck", "motorcycle"))["split"]
+
+
 def test_a_manifests_test_split_is_kept():
     records = [r._replace(type="", split="easy" if int(r.vehicle) < 30 else "train") for r in fleet()]
     pairs = draw(records)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pipeline.datasets.cells import label
 from pipeline.datasets.records import Record
 from pipeline.datasets.tables import MAX_ROWS
-from pipeline.errors import SameviewError, log
+from pipeline.errors import SameviewError, listing, log
 
 SPLITS = ("train", "val", "easy", "hard")
 EASY_TYPES = {"sedan", "suv", "van", "minivan", "mpv", "business purpose vehicle/mpv"}
@@ -37,12 +37,27 @@ def majority(records: Sequence[Record], name: str) -> dict[str, str]:
     return dict(ranked)
 
 
+def _refuse_unnamed_cars(types: dict[str, str], given: dict[str, str], easy: set[str]) -> None:
+    """The usual easy types are meant to hold the cars, which a set may call by a name that is not among them."""
+    counts = Counter(kind for vehicle, kind in types.items() if kind and vehicle not in given)
+    hard = {kind: count for kind, count in counts.items() if kind not in easy}
+    mostly_hard = sum(hard.values()) > sum(kind in easy for kind in types.values())
+    if "car" in hard or (mostly_hard and "sedan" not in easy):
+        raise SameviewError(
+            f"By default only {', '.join(sorted(easy - {''}))} would be trained on, and {sum(hard.values()):,} "
+            "vehicles would be the hard test, though they may be cars. Give --easy-types with the types to train on, "
+            f"from:{listing([f'{kind} ({count:,})' for kind, count in Counter(types.values()).most_common() if kind])}"
+        )
+
+
 def _easy_types(types: dict[str, str], given: dict[str, str], asked: Iterable[str]) -> set[str]:
     """The types that are learned from: those asked for, or else the usual ones and any that the user trains on."""
     present, wanted = set(types.values()), {label(kind) for kind in asked}
     learned = [types[vehicle] for vehicle, split in given.items() if split in LEARNED_FROM and types[vehicle]]
     if not wanted:
-        return (present & EASY_TYPES or present) | set(learned)
+        usual = (present & EASY_TYPES or present) | set(learned)
+        _refuse_unnamed_cars(types, given, usual)
+        return usual
     message = f"no vehicle has the type {', '.join(sorted(wanted - present))}; types here: "
     message += ", ".join(sorted(present - {""})) or "none"
     if not wanted & present:
