@@ -8,7 +8,9 @@ from sklearn.metrics import average_precision_score
 
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
+from pipeline.datasets.records import Record
 from pipeline.inference.scoring import Scorer
+from pipeline.protocol.retrieval import Retrieval
 from pipeline.reporting.ranking import query_figures
 from pipeline.stages import rank
 from tests.helpers import ok, picture, refused
@@ -49,6 +51,13 @@ def test_ties_count_as_the_mean_of_every_order():
         orders = [[*a, *b, 6] for a in itertools.permutations(range(3)) for b in itertools.permutations(range(3, 6))]
         each = [(average_precision_score(t, -np.arange(7)), t[0], t[:5].any()) for t in truth[orders]]
         assert query_figures(scores, truth) == pytest.approx(np.mean(each, 0))
+
+
+def test_a_query_is_answerable_by_its_vehicle_from_another_or_an_unknown_camera():
+    labels = ["a1", "a1", "b1", "b2", "c", "c", "d", "e1", "e", "f1", "f2"]
+    records = [Record(str(number), label[0], label[1:]) for number, label in enumerate(labels)]
+    retrieval = Retrieval(records, queries=np.arange(11), gallery=np.arange(10))
+    assert retrieval.answerable.queries.tolist() == [2, 3, 4, 5, 7, 8, 10]
 
 
 def test_veris_queries_search_its_test_half(monkeypatch):

@@ -43,21 +43,30 @@ class Retrieval:
     def cameras(self) -> np.ndarray:
         return label_numbers(self.records, "camera")
 
+    @cached_property
+    def sightings(self) -> np.ndarray:
+        """A number that the images of one vehicle from one camera share. An image with no camera shares none."""
+        cameras = np.where(self.cameras >= 0, self.cameras, -1 - np.arange(len(self.records)))
+        return np.unique(np.column_stack([self.vehicles, cameras]), axis=0, return_inverse=True)[1].ravel()
+
     def only(self, usable: np.ndarray) -> "Retrieval":
         """`usable` is a mask of the records."""
         return replace(self, queries=self.queries[usable[self.queries]], gallery=self.gallery[usable[self.gallery]])
 
     def truth(self, query: int) -> tuple[np.ndarray, np.ndarray]:
         """Two masks of the gallery: the images that are ranked for this query, and its true matches among them."""
-        same_vehicle = self.vehicles[self.gallery] == self.vehicles[query]
-        same_camera = (self.cameras[self.gallery] == self.cameras[query]) & (self.cameras[query] >= 0)
-        ranked = ~(same_vehicle & same_camera) & (self.gallery != query)
-        return ranked, same_vehicle & ranked
+        ranked = self.sightings[self.gallery] != self.sightings[query]
+        return ranked, ranked & (self.vehicles[self.gallery] == self.vehicles[query])
 
     @cached_property
     def answerable(self) -> "Retrieval":
         """Without the queries that have no true match, for which no figure is defined."""
-        has_match = np.array([self.truth(query)[1].any() for query in self.queries], bool)
+
+        def in_gallery(numbers: np.ndarray) -> np.ndarray:
+            """For each query, how many gallery images have its number."""
+            return np.bincount(numbers[self.gallery], minlength=len(numbers))[numbers[self.queries]]
+
+        has_match = in_gallery(self.vehicles) > in_gallery(self.sightings)
         return replace(self, queries=self.queries[has_match])
 
     def require_answerable(self) -> None:

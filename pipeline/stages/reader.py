@@ -9,11 +9,12 @@ import numpy as np
 
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
+from pipeline.datasets.images import Unreadable, digest, read_bytes
 from pipeline.errors import SameviewError
 from pipeline.heads.calibration import sigmoid
 from pipeline.networks.features import Features
 from pipeline.protocol.pairs import TRAIN
-from pipeline.stages.pairs import Pair, image_numbers, spelt_out
+from pipeline.stages.pairs import Pair, spelt_out
 from pipeline.stages.results import named, saved_results
 
 
@@ -57,14 +58,25 @@ class CacheReader:
     def _features(self) -> Features:
         return self._cache.stored(self._networks, self._dataset.digests).features
 
+    @cached_property
+    def _numbers_by_digest(self) -> dict[str, int]:
+        return {key: number for number, key in enumerate(self._dataset.digests)}
+
+    def _number(self, path: str) -> int | None:
+        if path in self._numbers or path in self._dataset.left_out:
+            return self._numbers.get(path)
+        try:
+            return self._numbers_by_digest.get(digest(read_bytes(path)))
+        except Unreadable:
+            return None
+
     def images(self) -> list[LabelledImage]:
         return [LabelledImage(r.path, r.vehicle, r.camera, r.type, r.color, r.view) for r in self._dataset.records]
 
     def features(self, image: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         """All that `extract` stored of an image, by column. It is found by its path, or else by its content."""
         path = os.path.abspath(image)
-        numbers = self._numbers if path in self._numbers else image_numbers([path], self._dataset, self._cache)
-        if (number := numbers.get(path, -1)) < 0:
+        if (number := self._number(path)) is None:
             why = self._dataset.left_out.get(path, f"it is not an image of {self._dataset.source}")
             raise SameviewError(f"The cache has no features of {path}: {why}. `images()` lists those that it has.")
         columns = (column for network in self._networks.extractors for column in network.columns)
