@@ -185,7 +185,7 @@ def test_the_jigsaw_rolls_interleaves_and_cuts():
 
 
 def test_batches_hold_distinct_vehicles_and_an_epoch_shows_each():
-    vehicle_of = np.repeat([-1, 0, 1, 2, 3, 4], [3, 1, 2, 4, 4, 8])
+    vehicle_of = np.repeat([0, 1, 2, 3, 4], [1, 2, 4, 4, 8])
     sampler = VehicleSampler(np.arange(len(vehicle_of)), vehicle_of, 2, 4)
     batches = sampler(np.random.default_rng(0))
     assert len(batches) == sampler.steps == 3

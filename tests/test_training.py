@@ -80,17 +80,17 @@ def test_training_stops_early_and_keeps_the_best_epoch():
     assert net.bias.item() == seen[1]
 
 
-def test_the_schedule_sets_the_rate_and_when_to_validate():
+def test_the_schedule_sets_the_rate_and_each_epoch_is_validated():
     net, seen = nn.Linear(1, 1), []
     nn.init.zeros_(net.bias)
-    schedule = Schedule(5, 1, step_decay(0.25, [0.6]), validate_every=2)
+    schedule = Schedule(5, 1, step_decay(0.25, [0.6]))
     train_bias(schedule, net, lr=1, validate=lambda: seen.append(-net.bias.item()) or 0)
-    assert seen == pytest.approx(np.cumsum([2 / 3, 1, 1, 0.1, 0.1])[[1, 3, 4]])
+    assert seen == pytest.approx(np.cumsum([2 / 3, 1, 1, 0.1, 0.1]))
 
 
 def test_time_spent_waiting_for_data_is_logged(caplog):
     with caplog.at_level(logging.INFO, "sameview"):
-        train_bias(Schedule(1, 2, cosine_decay()), load=lambda *_: time.sleep(0.2) or [], readers=1)
+        train_bias(Schedule(1, 2, cosine_decay()), load=lambda *_: time.sleep(0.2) or [])
     assert int(re.search(r"(\d+)% of the time spent waiting", caplog.text)[1]) > 20
 
 

@@ -25,7 +25,7 @@ class Pairs:
     features: Read
     records: Read
     same: np.ndarray = field(default_factory=lambda: np.empty(0, bool))  # (n,)
-    labels: Arrays = field(default_factory=dict)  # vehicle, camera, type and view numbers by image; -1 is unknown
+    labels: Arrays = field(default_factory=dict)  # by image: vehicle, and camera, type and view, or -1 if unknown
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,6 +50,12 @@ class Pairs:
 
     def sample(self, most: int, seed: int) -> "Pairs":
         return self[np.sort(np.random.default_rng(seed).permutation(len(self))[:most])]
+
+
+def by_vehicle(rows: np.ndarray, vehicles: np.ndarray) -> list[np.ndarray]:
+    """Each vehicle's rows, in their order. `vehicles` has a number for each row."""
+    order = np.argsort(vehicles, kind="stable")
+    return np.split(rows[order], np.flatnonzero(np.diff(vehicles[order])) + 1)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from pipeline.heads import training
-from pipeline.heads.base import EmbeddingHead, Job, Pairs
+from pipeline.heads.base import EmbeddingHead, Job, Pairs, by_vehicle
+from pipeline.networks import rivals
 from pipeline.networks.features import Read
 
 WIDTH = 512
@@ -21,15 +22,8 @@ WEIGHT_DECAY = 4e-4
 PATIENCE = 10  # epochs
 
 
-def _images_by_vehicle(pairs: Pairs) -> list[np.ndarray]:
-    images = np.unique(pairs.images)
-    vehicles = pairs.labels["vehicle"][images]
-    order = np.argsort(vehicles, kind="stable")
-    starts = np.flatnonzero(np.diff(vehicles[order])) + 1
-    return np.split(images[order], starts)
-
-
 def _batch_hard_triplet_loss(embeddings: Tensor, identities: Tensor) -> Tensor:
+    """The rivals take theirs from the `vision` extra, which this head does without."""
     distances, same = torch.cdist(embeddings, embeddings), identities[:, None] == identities
     farthest_positive = (distances * same).amax(1)
     nearest_negative = distances.masked_fill(same, 1e4).amin(1)
@@ -41,13 +35,13 @@ class FrozenBagOfTricks(EmbeddingHead):
     remark = "has a frozen backbone: one linear layer stands in for fine-tuning it"
 
     def fit(self, train: Pairs, val: Pairs, job: Job) -> None:
-        images_of = _images_by_vehicle(train)
+        trained_on = np.unique(train.images)
+        images_of = by_vehicle(trained_on, train.labels["vehicle"][trained_on])
         torch.manual_seed(job.seed)
         embed = nn.Linear(train[:1].image("pooled").shape[-1], WIDTH, bias=False)
-        neck, classify = nn.BatchNorm1d(WIDTH), nn.Linear(WIDTH, len(images_of), bias=False)
+        neck, classify = rivals.neck(WIDTH), nn.Linear(WIDTH, len(images_of), bias=False)
         nn.init.orthogonal_(embed.weight)
         nn.init.normal_(classify.weight, std=0.001)
-        neck.bias.requires_grad_(False)
         with training.enough_memory(self.device):
             net = nn.Sequential(embed, neck, classify).to(self.device)
         steps = math.ceil(len(images_of) / VEHICLES)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from pipeline.datasets.images import square
 from pipeline.errors import SameviewError
-from pipeline.heads.base import Pairs
+from pipeline.heads.base import Pairs, by_vehicle
 from pipeline.heads.patches import cameras, scenes
 from pipeline.networks.patches import framer
 from pipeline.networks.table.patches import FRAMED, SHOWS
@@ -57,16 +57,13 @@ def _to_frame(crop: Image.Image, others: Sequence[Image.Image], rng: Generator) 
 class Examples:
     def __init__(self, pairs: Pairs, read_image: Callable[[int], Image.Image]) -> None:
         positives = pairs.images[pairs.same]
-        vehicles = pairs.labels["vehicle"][positives[:, 0]]
-        order = np.argsort(vehicles, kind="stable")
-        self._positives = positives[order]
-        _, self._starts, self._counts = np.unique(vehicles[order], return_index=True, return_counts=True)
-        if len(self._starts) < 2:
+        self._positives = by_vehicle(positives, pairs.labels["vehicle"][positives[:, 0]])
+        if len(self._positives) < 2:
             raise SameviewError("The head needs two or more training vehicles with two images each. Add some.")
-        types = pairs.labels["type"][self._positives[self._starts, 0]]
+        types = pairs.labels["type"][[own[0, 0] for own in self._positives]]
         self._types = np.unique(types, return_inverse=True)[1]
         self._crop = lru_cache(KEPT)(lambda image: Image.fromarray(square(read_image(image), KEPT_SIDE)))
-        self.steps = math.ceil(len(self._starts) / VEHICLES)  # in an epoch
+        self.steps = math.ceil(len(self._positives) / VEHICLES)  # in an epoch
 
     def batches(self, rng: Generator) -> list[np.ndarray]:
         """An epoch of (vehicles, 2) image numbers. A type with too few vehicles is filled up from the others."""
@@ -74,7 +71,9 @@ class Examples:
         batches = []
         for kind in rng.choice(len(shares), self.steps, p=shares / shares.sum()):
             chosen = np.argsort((self._types != kind) + rng.random(len(self._types)))[:VEHICLES]
-            batches.append(self._positives[self._starts[chosen] + rng.integers(self._counts[chosen])])
+            offered = [self._positives[vehicle] for vehicle in chosen]
+            picks = rng.integers([len(own) for own in offered])
+            batches.append(np.stack([own[pick] for own, pick in zip(offered, picks)]))
         return batches
 
     def load(self, batch: np.ndarray, rng: Generator) -> list[np.ndarray]:

@@ -31,8 +31,7 @@ def fresh_negatives(images: np.ndarray, labels: Arrays, rng: np.random.Generator
     """
     vehicle, camera, view = (labels[name][images] for name in ("vehicle", "camera", "view"))
     first, second = np.arange(len(images)).reshape(2, -1, 1)
-    other_vehicle = (vehicle[first] != vehicle) & (vehicle[first] >= 0) & (vehicle >= 0)
-    allowed = other_vehicle & (camera[second] == camera) & (view[second] == view)
+    allowed = (vehicle[first] != vehicle) & (camera[second] == camera) & (view[second] == view)
     chosen = (rng.random(allowed.shape) * allowed).argmax(1)
     return np.stack([first[:, 0], chosen])[:, allowed.any(1)]
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from pipeline.datasets.images import square
 from pipeline.errors import SameviewError
+from pipeline.heads.base import by_vehicle
 
 KEPT_BYTES = 2**28  # of decoded images
 PADDING = 10 / 256  # of the side
@@ -52,19 +53,17 @@ class VehicleSampler:
     """Batches of a few vehicles by a few images each, as a batch-hard triplet loss needs. An epoch is about a pass."""
 
     def __init__(self, images: np.ndarray, vehicle_of: np.ndarray, vehicles: int, instances: int) -> None:
-        """`vehicle_of` has a vehicle's number for each image of the data set, or -1."""
+        """`vehicle_of` has a vehicle's number for each image of the data set."""
         if min(vehicles, instances) < 2:
             raise SameviewError("A batch needs 2 or more vehicles, and 2 or more instances of each. Raise the option.")
-        images = images[vehicle_of[images] >= 0]
-        images = images[np.argsort(vehicle_of[images], kind="stable")]
-        counts = np.unique(vehicle_of[images], return_counts=True)[1]
+        self.groups = by_vehicle(images, vehicle_of[images])
+        counts = np.array([len(group) for group in self.groups])
         if (counts >= 2).sum() < 2:
             raise SameviewError(
                 f"This head learns from vehicles with 2 or more images each, and training has {(counts >= 2).sum()}. "
                 "Add images of each vehicle, with its name in the vehicle column, or train a head that learns from "
                 "pairs, such as fusion."
             )
-        self.groups = np.split(images, np.cumsum(counts)[:-1])  # each vehicle's images
         self.vehicles, self.instances = min(vehicles, len(counts)), instances
         self.turns = np.maximum(counts // instances, 1)  # of each vehicle in an epoch
         self.steps = math.ceil(self.turns.sum() / self.vehicles)

@@ -23,6 +23,7 @@ from pipeline.progress import progress
 __all__ = ["Schedule", "Sing", "cosine_decay", "enough_memory", "step_decay", "tensors", "train"]
 
 CHECKPOINT_SECONDS = 15  # between checkpoints, and as many again for each further second that writing one takes
+FEWEST_READERS, MOST_READERS = 2, 8  # threads, one for each core. Each holds two batches in memory
 
 Batch = TypeVar("Batch")
 
@@ -47,17 +48,17 @@ def train(
     load: Callable[[Batch, np.random.Generator], Sequence[np.ndarray]],
     loss: Callable[..., Tensor],
     validate: Callable[[], float] | None = None,
-    readers: int = 2,
 ) -> None:
-    """Leaves `net` in eval mode, at its lowest `validate()`, or without one at its last step.
+    """Leaves `net` in eval mode, at the epoch with the lowest `validate()`, or without one at its last step.
 
     `batches` draws an epoch's `schedule.steps` batches, as indices or the like. `load` turns one into arrays, on
-    `readers` threads, with a generator of that step's own for augmentation. `loss` gets those arrays as tensors.
+    other threads, with a generator of that step's own for augmentation. `loss` gets those arrays as tensors.
     All that is learned must be in `net`. Every draw is seeded by its epoch or step, so resuming changes nothing.
     """
     device = str(next(net.parameters()).device)
     full_rates = [group["lr"] for group in optimizer.param_groups]
     state = State(net, optimizer, schedule)
+    readers = min(max(devices.cores(), FEWEST_READERS), MOST_READERS)
 
     def loads(first_step: int) -> Iterator[Callable[[], Sequence[np.ndarray]]]:
         for epoch in range(first_step // schedule.steps, schedule.epochs):
@@ -89,7 +90,7 @@ def train(
             for arrays in data:
                 take_step(arrays)
                 bar.update()
-                if validate and schedule.validates_after(state.step):
+                if validate and state.step % schedule.steps == 0:
                     net.eval()
                     with torch.no_grad():
                         state.record(validation_loss := validate())

@@ -1,4 +1,4 @@
-"""How long to train, at what rate, and when to validate."""
+"""How long to train, at what rate, and when to give up."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,8 +28,7 @@ class Schedule:
     epochs: int
     steps: int  # in an epoch
     rate: Rate
-    patience: int | None = None  # validations in a row with no gain that end training; None runs every epoch
-    validate_every: int = 1  # epochs; the last is always validated
+    patience: int | None = None  # epochs in a row with no gain that end training; None runs every epoch
 
     @property
     def total(self) -> int:
@@ -37,6 +36,3 @@ class Schedule:
 
     def factor(self, step: int) -> float:
         return self.rate((step + 1) / (self.total + 1))  # neither the first step nor the last has a rate of 0
-
-    def validates_after(self, steps_done: int) -> bool:
-        return steps_done % (self.steps * self.validate_every) == 0 or steps_done == self.total
