@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,7 @@ from scipy.stats import binomtest
 
 from pipeline import SameviewError, open_cache
 from pipeline.cache.folder import Cache
+from pipeline.heads.ratio import Ratio
 from pipeline.protocol.pairs import POSITIVE, TRAIN
 from pipeline.reporting.comparison import paired_difference
 from pipeline.reporting.results import Result
@@ -52,6 +54,24 @@ def test_seeds_go_on_after_an_interruption(cache, monkeypatch):
     assert trained == [0, 1, 1, 2, 7, 0]
     assert {head: row["seeds"] for head, row in easy_rows().items()} == {"pcr,size=2": 3, "pcr,size=2,seed=7": 1}
     assert Path("first").read_bytes() == Path("plain").read_bytes()
+
+
+class Started(Ratio):
+    @dataclass(frozen=True)
+    class Options:
+        start: str = ""
+
+
+@pytest.mark.parametrize("start, file", [("first", "first"), ("folder", "folder/model.safetensors")])
+def test_seeds_are_trained_again_from_a_replaced_file(start, file, cache, monkeypatch):
+    checkpoints = []
+    monkeypatch.setattr(Started, "fit", lambda head, train, val, job: checkpoints.append(job.checkpoint))
+    monkeypatch.setattr("pipeline.heads.ratio.Ratio", Started)
+    Path("folder").mkdir()
+    for content in ("old", "old", "new"):
+        Path(file).write_text(content)
+        ok("train", "--head", "ratio", "--option", f"start={start}", "--seeds", 1)
+    assert len(checkpoints) == len(set(checkpoints)) == 2
 
 
 def test_a_row_is_the_mean_and_deviation_of_its_seeds(cache):

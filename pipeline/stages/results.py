@@ -21,6 +21,7 @@ class Saved:
     result: Result
     sources: list[str]  # the files that `score` or `external` took it from
     knows_settings: bool  # a file without `seed` may be of any seed and epochs
+    started_from: list[str]  # checksums of the files that its training started from
 
 
 def _read(path: Path) -> Saved | None:
@@ -29,7 +30,7 @@ def _read(path: Path) -> Saved | None:
     about, diagnostics = found
     log_odds = diagnostics.pop("log_odds")
     result = Result(about["name"], about["remark"], log_odds, diagnostics, about.get("seed", 0), about.get("epochs"))
-    return Saved(result, about.get("sources", []), "seed" in about)
+    return Saved(result, about.get("sources", []), "seed" in about, about.get("started_from", []))
 
 
 def saved_row(run: Run, name: str) -> Saved | None:
@@ -45,13 +46,14 @@ def warn_of_replacing(run: Run, result: Result) -> None:
         log.warning("This replaces the row %s, whose scores were different.", result.name)
 
 
-def save_result(run: Run, result: Result, sources: list[str] | None = None) -> None:
+def save_result(run: Run, result: Result, sources: Sequence[str] = (), started_from: Sequence[str] = ()) -> None:
     about = {
         "name": result.name,
         "remark": result.remark,
         "seed": result.seed,
         "epochs": result.epochs,
-        "sources": sources or [],
+        "sources": sources,
+        "started_from": started_from,
     }
     write_arrays(run.file(result.name, SCORES), about, log_odds=result.log_odds, **result.diagnostics)
 

@@ -1,8 +1,9 @@
 """train: a head from the cache, one model a fold, and its scores on the pairs that it did not learn from."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from pipeline.stages.encoders import as_head_reads, image_reader
 from pipeline.stages.leaks import distinct_keys, inflation
 from pipeline.stages.results import SCORES, average_seeds, save_result, saved_row, warn_of_replacing
 from pipeline.stages.run_pairs import open_pairs, require_both_kinds
-from pipeline.storage.files import fingerprint, read_arrays, remove, write_arrays
+from pipeline.storage.files import checksum, fingerprint, read_arrays, remove, write_arrays
 
 FOLDS_FILE = "folds.npz"
 
@@ -41,6 +42,15 @@ def _row_name(name: str, head: Head, job: Job) -> str:
     epochs = f",epochs={job.epochs}" if job.epochs else ""
     seed = f",seed={job.seed}" if job.seed else ""
     return row_name(name, head) + epochs + seed
+
+
+def _started_from(head: Head) -> list[str]:
+    """Checksums of the models that its options name by path. A row's name holds the path alone."""
+    texts = (getattr(head.options, option.name) for option in fields(head.options) if option.type is str)
+    files = []
+    for path in (Path(os.path.expanduser(text)) for text in texts if text):
+        files += sorted([*path.glob("*.json"), *path.glob("*.safetensors")]) if os.path.isdir(path) else [path]
+    return [checksum(file) for file in files if os.path.isfile(file)]
 
 
 def _held(run: Run, fold: int) -> np.ndarray:
@@ -114,7 +124,8 @@ def train(
     row, keep = _row_name(name, head, job), run.writable
     if not (keep or out):
         raise SameviewError(f"The cache {cache.root} is read-only. Give --out FILE for the model.")
-    kept, unfinished = run.file(row, ".safetensors"), run.file(row, f".unfinished-{fingerprint(job.epochs, seed)}")
+    kept, started_from = run.file(row, ".safetensors"), _started_from(head)
+    unfinished = run.file(row, f".unfinished-{fingerprint(job.epochs, seed, *started_from)}")
 
     with cache.reading(), locked(run.file(row, ".lock")) if keep else nullcontext():
         model, log_odds, diagnostics = _cross_validate(name, new_head, cache, run, job, unfinished if keep else None)
@@ -124,7 +135,7 @@ def train(
             warn_of_replacing(run, result)
             remove(run.file(row, SCORES))  # never one model beside another's scores
             model.save(kept)
-            save_result(run, result)
+            save_result(run, result, started_from=started_from)
             remove(unfinished / FOLDS_FILE)  # first, so that no half-deleted folder is resumed from
             remove(unfinished)
         if out:
@@ -147,11 +158,11 @@ def train_seeds(
     if not run.writable:
         raise SameviewError(f"The cache {cache.root} is read-only, and --seeds keeps each seed in it. Copy it first.")
     job = Job(epochs=epochs if head.takes_epochs else None)
-    results = []
+    results, started_from = [], _started_from(head)
     for seed in seeds:
         row = _row_name(name, head, replace(job, seed=seed))
         saved, model = saved_row(run, row), run.file(row, ".safetensors")
-        if saved and saved.knows_settings and model.exists():
+        if saved and saved.knows_settings and saved.started_from == started_from and model.exists():
             log.info("Keeping %s, which is trained already.", row)
             result = saved.result
         else:
