@@ -182,6 +182,8 @@ def test_ultralytics_labels(video, tmp_path, confidence):
     write(tmp_path / "labels" / "north_12.txt", ["2 0.5 0.5 0.5 0.5 9"])
     assert {row["track"] for row in cut(video, tmp_path, tmp_path / "out", "--classes", "2,7")} == {"7"}
     assert_whole_upright_cars(tmp_path / "out")
+    absent = refused("crops", video, tmp_path, "--out", tmp_path / "other", "--classes", "7")
+    assert "Choose from 0 (23 boxes), 2 (46 boxes)" in absent
     other = film(tmp_path / "south.mp4")
     assert "no files named south_<frame>.txt" in refused("crops", other, tmp_path, "--out", tmp_path / "other")
 

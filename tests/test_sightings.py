@@ -52,6 +52,59 @@ def test_track_folders_keep_their_class_and_a_class_is_no_track(tmp_path, caplog
     assert "not tracks" in caplog.text
 
 
+@pytest.mark.parametrize("folder", ["cars", "Motorbike", "SUV", "cam1", "video_2"])
+def test_a_folder_of_many_vehicles_is_no_track(tmp_path, folder):
+    files(tmp_path, f"{folder}/a.jpg", f"{folder}/b.jpg", "tram/a.jpg", "tram/b.jpg", "7/a.jpg", "7/b.jpg")
+    assert sorted(len(track.crops) for track in read(tmp_path).tracks) == [1, 1, 1, 1, 2]
+
+
+def test_one_folder_that_holds_every_crop_is_refused(tmp_path):
+    with pytest.raises(SameviewError, match="one vehicle or many"):
+        read(files(tmp_path, "morning/a.jpg", "morning/b.jpg"))
+
+
+@pytest.mark.parametrize("day", ["2026-03-04", "20260304"])
+def test_six_digits_beside_a_date_are_a_time_of_day(tmp_path, day):
+    manifest(tmp_path, "path,date,time", f"a.jpg,{day},070150", f"b.jpg,{day},070210")
+    assert [track.stamp for track in read(tmp_path).tracks] == ["2026-03-04T07:01:50.000", "2026-03-04T07:02:10.000"]
+
+
+def test_unknown_columns_are_named_and_seconds_are_seconds(tmp_path, caplog):
+    manifest(tmp_path, "path,vehicle_id,time_sec,lane", "a.jpg,1,70150,2", "b.jpg,1,70210,2")
+    assert summary(tmp_path) == [("1", 2, "70180.000")]
+    assert "did not use the columns lane." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "message"),
+    [
+        ("path,date,time", ["a.jpg,2026-03-04,70150", "b.jpg,2026-03-04,70210"], "name its column `seconds`"),
+        ("path,date,time", ["a.jpg,2026-03-04,86390", "b.jpg,2026-03-05,10"], "line 3.*its date is not that of"),
+        ("path,car_no,time", ["a.jpg,1,5"], "no column 'track', but has 'car_no'"),
+        ("path,track,time_ms", ["a.jpg,1,5"], "no column 'time', but has 'time_ms'"),
+        ("path,vehicle", ["a.jpg,car", "b.jpg,car"], "named like a class"),
+    ],
+)
+def test_columns_that_could_mislead_are_refused(tmp_path, header, rows, message):
+    with pytest.raises(SameviewError, match=message):
+        read(manifest(tmp_path, header, *rows))
+
+
+def test_any_no_keeps_a_track(tmp_path):
+    cells = "", "N", "FALSCH", "0.00", "nein", "Y", "WAHR", "parked"
+    manifest(tmp_path, "path,track,ignore", *(f"{track}.jpg,{track},{cell}" for track, cell in enumerate(cells)))
+    assert [track.name for track in read(tmp_path).tracks] == list("01234")
+
+
+def test_manifests_are_found_at_any_depth(tmp_path):
+    manifest(tmp_path / "2026-03-04/07/clip1", "path,track,time", "a.jpg,1,07:00:00")
+    (tmp_path / "2026-03-04/circle").symlink_to(tmp_path)
+    assert summary(tmp_path) == [("2026-03-04/07/clip1/1", 1, "07:00:00.000")]
+    files(tmp_path, "2026-03-05/07/clip1/a.jpg")
+    with pytest.raises(SameviewError, match="2026-03-05 has crops but no manifest"):
+        read(tmp_path)
+
+
 def test_numbers_start_again_in_each_video(tmp_path):
     expected = [("am/1", 1, "08:00:00.000"), ("pm/1", 1, "16:00:00.000")]
     manifest(tmp_path / "folders/am", "path,track,time", "a.jpg,1,08:00:00")

@@ -8,11 +8,11 @@ from pipeline.errors import SameviewError
 EVENING = datetime(2026, 3, 4, 23, 45, 10, tzinfo=UTC).timestamp()
 
 
-def read(a, b=(), day_first=None):
+def read(a, b=(), date_order=None):
     cameras = [
         [Cell(text, name, line) for line, text in enumerate(own, 2)] for name, own in (("a.csv", a), ("b.csv", b))
     ]
-    return read_times(cameras, day_first)
+    return read_times(cameras, date_order)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,12 @@ def test_every_form_of_time(text, printed):
         ("23:59:30", "00:00:30"),
         ("00:59:30+01:00", "00:00:30Z"),
         ("0,5", "60.5"),
+        ("26-03-04 23:59:30", "26-03-05 00:00:30"),
+        ("25/12/31 23:59:30", "26/01/01 00:00:30"),
+        ("31/12/25 23:59:30", "01/01/26 00:00:30"),
+        ("13/03/26 23:59:30", "14/03/26 00:00:30"),
+        ("26-03-04 23:59:30", "2026-03-05 00:00:30"),
+        ("70110", "70170"),
     ],
 )
 def test_two_cameras_share_an_axis(a, b):
@@ -81,8 +87,8 @@ def test_a_doubtful_date_is_refused_only_where_it_matters(caplog):
     overnight = ["3/4/2026 11:59:30 PM"], ["3/5/2026 12:00:30 AM"]
     with pytest.raises(SameviewError, match=r"a\.csv, line 2.*--date-order"):
         read(*overnight)
-    for day_first, days_between in ((False, 0), (True, 29)):
-        ([left], [arrived]), _ = read(*overnight, day_first)
+    for date_order, days_between in (("mdy", 0), ("dmy", 29)):
+        ([left], [arrived]), _ = read(*overnight, date_order)
         assert arrived - left == 60 + days_between * 86_400
     with pytest.raises(SameviewError, match=r"--start.*day or the month"):
         read_start("3/4/2026 11:45:10 PM")
@@ -114,9 +120,29 @@ def test_times_of_day_round_the_clock_need_dates_unless_they_start_at_midnight()
         (["45:10.3"], [], "lost its date and hour"),
         (["04.03.2026 23:45", "04.03.2026 23:46"], [], "no seconds"),
         (["46085.98970", "46085.99012"], [], "count of days"),
+        (["070150"], ["070155"], "time of day or a count of seconds"),
+        (["70150"], ["70210"], "time of day or a count of seconds"),
+        (["235950.5"], ["10.5"], "time of day or a count of seconds"),
+        (["12 5"], [], "not a number"),
         (["950", "1,020"], [], "line 3.*decimals or thousands"),
     ],
 )
 def test_times_that_could_mislead_are_refused(a, b, message):
     with pytest.raises(SameviewError, match=message):
         read(a, b)
+
+
+def test_a_lone_short_date_may_have_its_year_first():
+    ([seconds], _), clock = read(["26-03-04 23:45:10"])
+    assert clock.text(seconds) == "23:45:10.000"
+    assert read(["26-03-04 23:45:10Z"], date_order="ymd")[0][0] == [EVENING]
+
+
+@pytest.mark.parametrize("text", ["0700", "1730", "7.30", "070150", "26-03-04 07:00:00"])
+def test_a_start_that_could_mislead_is_refused(text):
+    with pytest.raises(SameviewError, match=r"--start.*Write it as"):
+        read_start(text)
+
+
+def test_a_start_in_seconds():
+    assert [read_start(text)[0] for text in ("0", "20", "3600", "1730s")] == [0, 20, 3600, 1730]

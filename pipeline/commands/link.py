@@ -42,7 +42,7 @@ def link(
         Path | None, Option(metavar="FILE", help="Write the pairs that --reviewed accepts as a manifest to train on.")
     ] = None,
     date_order: Annotated[
-        str | None, Option(metavar="dmy|mdy", help="Whether 03/04/2026 has the day or the month first.")
+        str | None, Option(metavar="dmy|mdy|ymd", help="The order of day, month and year in 03/04/26.")
     ] = None,
     clock_offset: Annotated[
         str, Option(metavar="TIME", help="How far B's clock is ahead of A's, such as 90s, or -2m if behind.")

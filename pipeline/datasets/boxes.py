@@ -137,13 +137,15 @@ def _read_labels(folder: Path, video: Path, classes: frozenset[int]) -> Boxes:
                     "Track with a detection model, not one for segments, poses or oriented boxes."
                 )
             kind, x, y, width, height = cells[:5]
+            seen[kind] += 1
             if kind in classes or not classes:
-                seen[kind] += 1
                 counts.append(len(cells))
                 edges = x - width / 2, y - height / 2, x + width / 2, y + height / 2
                 values.extend((number, int(frame), cells[-1], *edges, cells[5] if len(cells) == 7 else 1))
+    found = ", ".join(f"{kind:g} ({count:,} boxes)" for kind, count in sorted(seen.items()))
+    if seen and not values:
+        raise SameviewError(f"{folder} has no box of the classes that --classes names. Choose from {found}.")
     if len(seen) > 1 and not classes:
-        found = ", ".join(f"{kind:g} ({count:,} boxes)" for kind, count in sorted(seen.items()))
         log.warning("The labels have the classes %s. All count as vehicles, unless --classes names some.", found)
 
     # A sixth number is the track, unless confidences were saved: then it ends the line of an untracked box.
@@ -174,12 +176,14 @@ def _once_a_frame(boxes: Boxes) -> Boxes:
     boxes = boxes[np.lexsort((boxes.track, boxes.frame))]
     again = np.zeros(len(boxes), bool)
     again[1:] = (np.diff(boxes.frame) == 0) & (np.diff(boxes.track) == 0) & (boxes.track[1:] >= 0)
-    for row in np.flatnonzero(again):
-        if not np.allclose(boxes.edges[row], boxes.edges[row - 1], atol=1e-3):
-            raise SameviewError(
-                f"{boxes.where(row)}: track {boxes.track[row]} already has another box in this frame, on line "
-                f"{boxes.line[row - 1]}. Give the output of one run of the tracker on one video."
-            )
+    repeats = np.flatnonzero(again)
+    moved = repeats[~np.isclose(boxes.edges[repeats], boxes.edges[repeats - 1], atol=1e-3).all(1)]
+    if len(moved):
+        row = moved[0]
+        raise SameviewError(
+            f"{boxes.where(row)}: track {boxes.track[row]} already has another box in this frame, on line "
+            f"{boxes.line[row - 1]}. Give the output of one run of the tracker on one video."
+        )
     return boxes[~again]
 
 

@@ -8,8 +8,10 @@ SPREADSHEET_ERRORS = ("#n/a", "#nv", "#ref!", "#value!", "#div/0!", "#name?", "#
 UNKNOWN = {"unknown", "na", "n/a", "nan", "none", "null", "-", "?", *SPREADSHEET_ERRORS}
 UNTRACKED = "-1"  # trackers' and re-identification sets' number for no identity
 TRUTH = {
-    **dict.fromkeys(("1", "true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar"), True),
-    **dict.fromkeys(("0", "false", "no", "n", "f", "falsch", "faux", "falso", "onwaar"), False),
+    **dict.fromkeys(("1", "yes", "y", "ja", "oui", "sí", "sì", "si"), True),
+    **dict.fromkeys(("0", "no", "n", "nein", "nee", "non"), False),
+    **dict.fromkeys(("true", "t", "wahr", "vrai", "verdadero", "vero", "waar"), True),
+    **dict.fromkeys(("false", "f", "falsch", "faux", "falso", "onwaar"), False),
 }
 
 

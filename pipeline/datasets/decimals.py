@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pipeline.errors import SameviewError
 
-SPACES = re.compile(r"[\s'’]")  # the marks between thousands that cannot be decimal ones
+# The marks between thousands that cannot be decimal ones, and spaces around a sign.
+SPACES = re.compile(r"[\s'’](?=\d{3}(?!\d))|(?<!\d)\s|\s(?!\d)")
 ACCOUNTING_MINUS = re.compile(r"\((.+)\)|(.+)-")
 # A number whose last separator is the decimal mark, with the other one, if any, between thousands.
 WRITTEN = {
@@ -17,7 +18,7 @@ WRITTEN = {
 }
 
 
-def _value(cell: str, mark: str) -> float:
+def read_number(cell: str, mark: str) -> float:
     """NaN unless the cell is a number with this decimal mark."""
     text = SPACES.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-")
     if negative := ACCOUNTING_MINUS.fullmatch(text):
@@ -33,7 +34,7 @@ def _value(cell: str, mark: str) -> float:
 
 def read_numbers(path: Path, column: str, cells: Mapping[int, str]) -> list[float]:
     """The finite number in each line's cell. One like 1,234 is read as the rest of its column shows."""
-    readings = {line: {mark: _value(cell, mark) for mark in ".,"} for line, cell in cells.items()}
+    readings = {line: {mark: read_number(cell, mark) for mark in ".,"} for line, cell in cells.items()}
     shown = set()
     for line, values in readings.items():
         fitting = [mark for mark, value in values.items() if math.isfinite(value)]

@@ -4,13 +4,14 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
+from pipeline.datasets.cells import label, truth
 from pipeline.datasets.sightings import Camera
 from pipeline.datasets.tables import read_table
 from pipeline.errors import SameviewError
 
-WORDS = {
-    **dict.fromkeys(("accept", "accepted", "yes", "true", "1", "same"), True),
-    **dict.fromkeys(("reject", "rejected", "no", "false", "0", "different"), False),
+WORDS = {  # besides yes and no
+    **dict.fromkeys(("accept", "accepted", "same"), True),
+    **dict.fromkeys(("reject", "rejected", "different"), False),
 }
 
 
@@ -53,7 +54,7 @@ def read_decisions(path: Path, a: Camera, b: Camera) -> dict[tuple[int, int], bo
         if not word:
             continue
         where = f"{path}, line {line}"
-        if (same := WORDS.get(word.casefold())) is None:
+        if (same := WORDS.get(label(word), truth(word))) is None:
             raise SameviewError(f"{where}: the decision is {word!r}. Write accept or reject, or leave it empty.")
         pair = cameras[0].find(names[0], where), cameras[1].find(names[1], where)
         earlier, earlier_line = decisions.setdefault(pair, (same, line))

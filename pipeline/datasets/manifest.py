@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from pipeline.datasets.cells import UNTRACKED, label, whole
 from pipeline.datasets.records import NO_VEHICLE, Dataset, Record
-from pipeline.datasets.tables import ImagePaths, read_table
+from pipeline.datasets.tables import ImagePaths, name_unused, read_table
 from pipeline.errors import SameviewError, listing, log
 
+REQUIRED, OPTIONAL = ("path", "vehicle"), ("camera", "type", "color", "view", "split")
 ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")  # what a spreadsheet makes of a long number
 QUERY_NAMES = ("query", "queries", "probe")
 SPLIT_NAMES = {
@@ -49,7 +51,7 @@ def _warn_of_twins(vehicles: set[str]) -> None:
 def read_manifest(path: Path) -> Dataset:
     find = ImagePaths(path)
     records, queries, left_out = [], set(), {}
-    rows = read_table(path, ("path", "vehicle"), ("camera", "type", "color", "view", "split"), name_unused=True)
+    rows = read_table(path, REQUIRED, OPTIONAL, partial(name_unused, path, REQUIRED + OPTIONAL))
     for line, (name, identity, *labels) in rows:
         where, image = f"{path}, line {line}", find(name, line)
         camera, kind, color, view, split = map(label, labels)

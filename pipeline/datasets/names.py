@@ -1,4 +1,13 @@
-"""Files' names as text."""
+"""The names of files and folders: what they say, and how they are written as text."""
+
+import re
+
+# What cameras and detectors call folders that hold many vehicles, such as those of Ultralytics' `save_crop`.
+NOT_A_VEHICLE = re.compile(
+    r"(cam|camera|video|clip|seq)[\W_]*\d+|bus(es)?|lorr(y|ies)"
+    r"|(car|truck|van|suv|sedan|pickup|taxi|(motor)?bike|motorcycle|bicycle|person|vehicle|crop|image|img|photo)s?",
+    re.IGNORECASE,
+)
 
 
 def legible(text: str) -> str:

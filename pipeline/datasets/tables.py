@@ -5,7 +5,7 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -124,10 +124,21 @@ def _places(where: str, header: Sequence[str], wanted: Sequence[str]) -> list[in
     return [found.get(column, [len(header)])[0] for column in wanted]
 
 
+def name_unused(path: Path, known: Sequence[str], unused: Sequence[str]) -> None:
+    if unused:
+        log.warning("%s: did not use the columns %s. Known ones: %s.", path, ", ".join(unused), ", ".join(known))
+
+
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), name_unused: bool = False
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    on_unused: Callable[[list[str]], None] | None = None,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number, and its required then optional cells. An absent optional cell is empty."""
+    """Each row's line number, and its required then optional cells. An absent optional cell is empty.
+
+    `on_unused` is given the names of the other columns.
+    """
     text = read_text(path, newline="")  # a quoted name may hold a carriage return
     if max(text.count("\n"), text.count("\r")) > MAX_ROWS + HEADER_WITHIN:
         raise SameviewError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
@@ -136,9 +147,8 @@ def read_table(
         start, separator, header = _header(path, lines, required)
         header = [cell.strip() for cell in header]
         places = _places(f"{path}, line {start}", header, wanted)
-        unused = [name for place, name in enumerate(header) if name and place not in places]
-        if unused and name_unused:
-            log.warning("%s: did not use the columns %s. Known ones: %s.", path, ", ".join(unused), ", ".join(wanted))
+        if on_unused:
+            on_unused([name for place, name in enumerate(header) if name and place not in places])
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for row in reader:
             line, cells = start + reader.line_num, [cell.strip() for cell in row]

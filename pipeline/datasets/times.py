@@ -1,5 +1,6 @@
 """Times as users write them, put on one axis of seconds for both cameras."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from pipeline.datasets.dates import possible_orders, read_date, shows_year_first
+from pipeline.datasets.decimals import read_number
 from pipeline.errors import SameviewError, log
 
 HOUR, DAY = 3600, 86_400
@@ -17,7 +20,6 @@ LONGEST_STUDY = 1e8  # seconds; a larger number counts from 1970
 YEARS_2000_TO_2100 = (946_684_800, 4_102_444_800)
 SPREADSHEET_DAYS = (36_526, 73_051)  # the same years, in days since 1900
 BREAK = 3 * HOUR  # with no vehicle for this long, the cameras were off
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 NUMBER = re.compile(r"[-+]?[\d.,][\d.,'’\s]*(e[-+]?\d+)?", re.IGNORECASE)
 STAMP = re.compile(
@@ -28,6 +30,8 @@ STAMP = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 COMPACT_ISO = re.compile(r"(\d{4})(\d\d)(\d\d)[T_](\d\d)(\d\d)(\d\d)")
+HHMMSS = re.compile(r"^([01]\d|2[0-3])([0-5]\d)([0-5]\d(?:[.,]\d+)?)$")
+START_LIKE_CLOCK = re.compile(r"([01]?\d|2[0-3])[.,]?[0-5]\d([0-5]\d)?")  # 0700, 7.30 or 173000
 LOST_HOUR = re.compile(r"\d\d:\d\d[.,]\d+")
 REFORMAT = "Export the times again, and keep a spreadsheet from changing them by importing that column as text."
 
@@ -44,6 +48,8 @@ class Cell(NamedTuple):
     text: str
     source: str
     line: int = 0
+    day: str = ""  # from a column of its own
+    in_seconds: bool = False  # the column's name says so
 
     @property
     def where(self) -> str:
@@ -99,15 +105,14 @@ def _decimal_mark(cells: Sequence[Cell]) -> str:
 
 
 def _number(cell: Cell, decimal_mark: str) -> Moment:
-    grouping = "." if decimal_mark == "," else ","
-    text = re.sub(rf"[{grouping}'’\s](?=\d{{3}}(?!\d))", "", cell.text).replace(decimal_mark, ".")
-    try:
-        value = float(text)
-    except ValueError:
-        raise cell.refused("is not a number. Correct it.") from None
+    value = read_number(cell.text, decimal_mark)
+    if math.isnan(value):  # a column that was pasted together may use both marks
+        value = read_number(cell.text, "." if decimal_mark == "," else ",")
+    if math.isnan(value):
+        raise cell.refused("is not a number. Correct it.")
     if abs(value) < LONGEST_STUDY:
         return Moment(cell, Form.SECONDS, value)
-    digits, rounded, _ = text.lower().partition("e")
+    digits, rounded, _ = cell.text.lower().partition("e")
     if rounded and len(digits) < 10:
         raise cell.refused(f"has lost its last digits. {REFORMAT}")
     for per_second in (1, 1e3, 1e6, 1e9):
@@ -140,7 +145,14 @@ def _stamp(cell: Cell) -> Moment:
     return Moment(cell, Form.DATED if day else Form.TIME_OF_DAY, seconds, day or "", _offset(zone), bool(second))
 
 
+def _with_day(cell: Cell) -> Cell:
+    """A time of day, after the date from its row. Beside a date, 070150 is one."""
+    text = cell.text if cell.in_seconds else HHMMSS.sub(r"\1:\2:\3", cell.text)
+    return cell._replace(text=f"{cell.day} {text}") if re.match(r"\d\d?:", text) else cell
+
+
 def _moments(cells: Sequence[Cell]) -> list[Moment]:
+    cells = [_with_day(cell) if cell.day else cell for cell in cells]
     numeric = [bool(NUMBER.fullmatch(cell.text)) for cell in cells]
     mark = _decimal_mark([cell for cell, is_number in zip(cells, numeric) if is_number])
     return [_number(cell, mark) if is_number else _stamp(cell) for cell, is_number in zip(cells, numeric)]
@@ -156,6 +168,31 @@ def _refuse_spreadsheet_damage(moments: Sequence[Moment]) -> None:
         finer_than_milliseconds = any(round(moment.seconds, 3) != moment.seconds for moment in moments)
         if SPREADSHEET_DAYS[0] < earliest < latest < min(earliest + 8, SPREADSHEET_DAYS[1]) and finer_than_milliseconds:
             raise first.cell.refused("looks like a spreadsheet's count of days. Format it as yyyy-mm-dd hh:mm:ss.")
+
+
+def _fits_clock(seconds: float) -> bool:
+    """Whether a number's digits could be hhmmss."""
+    return 0 <= seconds < 240_000 and seconds // 100 % 100 < 60 and seconds % 100 < 60
+
+
+def _refuse_doubtful_seconds(moments: Sequence[Moment]) -> None:
+    """Of both cameras: numbers that may not be seconds from one start."""
+    numbers = [moment for moment in moments if moment.form is Form.SECONDS]
+    unnamed = [moment for moment in numbers if not moment.cell.in_seconds]
+    if unnamed and all(_fits_clock(moment.seconds) for moment in unnamed):
+        padded = any(re.match(r"0\d{3}", moment.cell.text) for moment in unnamed)
+        # A spreadsheet makes 70150 of 070150. Within one minute, both readings give the same travel times.
+        minutes = {moment.seconds // 100 for moment in unnamed}
+        if padded or (len(minutes) > 1 and max(minutes) >= 100):
+            raise unnamed[0].cell.refused(
+                "may be a time of day or a count of seconds. Write it as 07:01:50, or name its column `seconds`."
+            )
+    cells = list({moment.cell.day: moment.cell for moment in numbers if moment.cell.day}.values())
+    if len(cells) > 1:
+        raise cells[1].refused(
+            f"is a number, and its date is not that of {cells[0].where}. Write it as 07:01:50, or remove the "
+            "column `date` if all times are seconds from one start."
+        )
 
 
 def _refuse_mixed_forms(moments: Sequence[Moment]) -> None:
@@ -175,41 +212,23 @@ def _refuse_mixed_forms(moments: Sequence[Moment]) -> None:
             )
 
 
-def _date(text: str, day_first: bool) -> date | None:
-    """The date, if there is one in this order. A leading year or a month's name leaves no choice."""
-    parts = re.findall(r"\d+|[^\W\d]+", text.casefold())
-    if len(parts) != 3:
-        return None
-    if len(parts[0]) == 4 and parts[0].isdecimal():
-        year, month, day = parts
-    elif parts[1].isalpha() or (day_first and parts[0].isdecimal()):
-        day, month, year = parts
-    else:
-        month, day, year = parts
-    try:
-        number = MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
-        return date(int(year) + (2000 if len(year) == 2 else 0), number, int(day))
-    except (ValueError, OverflowError):
-        return None
-
-
 Calendar = dict[str, date]  # what each date of one camera means
 
 
-def _calendars(moments: Sequence[Moment], day_first: bool | None, dots_day_first: bool) -> list[Calendar]:
-    """The one or two ways to read a camera's dates."""
+def _calendars(moments: Sequence[Moment], order: str | None, dots_day_first: bool) -> list[Calendar]:
+    """The ways to read a camera's dates."""
     cells = {moment.day: moment.cell for moment in reversed(moments) if moment.day}
     calendars: list[Calendar] = []
     failures = []
-    for order in (True, False) if day_first is None else (day_first,):
-        read = {text: _date(text, order or (dots_day_first and "." in text)) for text in cells}
+    for tried in (order,) if order else possible_orders(cells):
+        read = {text: read_date(text, "dmy" if dots_day_first and "." in text else tried) for text in cells}
         calendar = {text: day for text, day in read.items() if day and day.year >= 1970}
         if len(calendar) < len(cells):
             failures.append(min((cells[text] for text in cells if text not in calendar), key=lambda cell: cell.line))
         elif calendar not in calendars:
             calendars.append(calendar)
     if not calendars:
-        cause = "in the order of the other rows" if day_first is None else "in the order that --date-order gives"
+        cause = "in the order of the other rows" if order is None else "in the order that --date-order gives"
         raise max(failures, key=lambda cell: cell.line).refused(f"has no real date, read {cause}. Correct it.")
     return calendars
 
@@ -219,14 +238,14 @@ def _on_axis(moments: Sequence[Moment], calendar: Calendar) -> list[float]:
     return [midnights.get(moment.day, 0) + moment.seconds - (moment.offset or 0) for moment in moments]
 
 
-def _dated(cameras: Sequence[Sequence[Moment]], day_first: bool | None) -> list[list[float]] | None:
+def _dated(cameras: Sequence[Sequence[Moment]], order: str | None) -> list[list[float]] | None:
     """Each camera's seconds since 1970, or None if all fall on one day whose month is in doubt."""
     days = {moment.day for moments in cameras for moment in moments}
+    order = order or ("ymd" if shows_year_first(days) else None)
     # Dates with dots are European. --date-order overrules that only where it can mean nothing else.
-    dots_day_first = day_first is None or not all("." in day for day in days)
+    dots_day_first = order is None or not all("." in day for day in days)
     options = [
-        [_on_axis(moments, calendar) for calendar in _calendars(moments, day_first, dots_day_first)]
-        for moments in cameras
+        [_on_axis(moments, calendar) for calendar in _calendars(moments, order, dots_day_first)] for moments in cameras
     ]
     certain = [seconds for readings in options if len(readings) == 1 for seconds in readings[0]]
     if certain:  # of two readings, one may leave the cameras weeks apart
@@ -238,8 +257,8 @@ def _dated(cameras: Sequence[Sequence[Moment]], day_first: bool | None) -> list[
     in_doubt = [moments[0].cell for moments, readings in zip(cameras, options) if len(readings) > 1]
     if not in_doubt:
         return [readings[0] for readings in options]
-    doubt = in_doubt[0].refused("may have the day or the month first. Give --date-order dmy or --date-order mdy.")
-    if len({(_date(day, True), _date(day, False)) for day in days}) > 1:
+    doubt = in_doubt[0].refused("may have the day or the month first, or the year. Give --date-order dmy, mdy or ymd.")
+    if len({(read_date(day, "dmy"), read_date(day, "mdy")) for day in days}) > 1:
         raise doubt
     log.warning("%s Travel times do not depend on it, so times are printed without their date.", doubt)
     return None
@@ -263,7 +282,7 @@ def _across_midnight(cameras: Sequence[Sequence[Moment]]) -> list[list[float]]:
     return [[seconds - local + (DAY if seconds < start else 0) for seconds in camera] for camera in times]
 
 
-def read_times(cameras: Sequence[Sequence[Cell]], day_first: bool | None = None) -> tuple[list[list[float]], Clock]:
+def read_times(cameras: Sequence[Sequence[Cell]], order: str | None = None) -> tuple[list[list[float]], Clock]:
     """Each camera's times as seconds on one axis, and that axis's clock. A camera may have none."""
     timed = [_moments(cells) for cells in cameras if cells]
     if not timed:
@@ -271,6 +290,7 @@ def read_times(cameras: Sequence[Sequence[Cell]], day_first: bool | None = None)
     everything = [moment for moments in timed for moment in moments]
     for moments in timed:
         _refuse_spreadsheet_damage(moments)
+    _refuse_doubtful_seconds(everything)
     _refuse_mixed_forms(everything)
 
     form = everything[0].form
@@ -278,7 +298,7 @@ def read_times(cameras: Sequence[Sequence[Cell]], day_first: bool | None = None)
     if form is Form.TIME_OF_DAY:
         seconds = _across_midnight(timed)
     elif form is Form.DATED:
-        dated = _dated(timed, day_first)
+        dated = _dated(timed, order)
         form, seconds = (form, dated) if dated else (Form.TIME_OF_DAY, seconds)
 
     # A zone that was written out says more than the UTC of seconds since 1970.
@@ -290,8 +310,11 @@ def read_times(cameras: Sequence[Sequence[Cell]], day_first: bool | None = None)
 
 def read_start(text: str) -> tuple[float, Clock]:
     """When a video's first frame was taken. One time has no others to show its date's order."""
-    (moment,) = _moments([Cell(text.strip(), "--start")])
+    cell = Cell(text.strip(), "--start")
+    if START_LIKE_CLOCK.fullmatch(cell.text):
+        raise cell.refused(f"may be a time of day or a count of seconds. Write it as 07:00:00, or as {cell.text}s.")
+    (moment,) = _moments([cell._replace(text=re.sub(r"^([\d.,]+)s$", r"\1", cell.text))])
     calendars = _calendars([moment], None, dots_day_first=True)
     if len(calendars) > 1:
-        raise moment.cell.refused("may have the day or the month first. Write it as 2026-03-04T23:45:10.")
+        raise moment.cell.refused("may have the day or the month first, or the year. Write it as 2026-03-04T23:45:10.")
     return _on_axis([moment], calendars[0])[0], Clock(moment.form, moment.offset)

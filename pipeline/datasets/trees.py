@@ -19,6 +19,7 @@ from pipeline.datasets.levels import (
     require_one_split_each,
     split_of,
 )
+from pipeline.datasets.names import NOT_A_VEHICLE
 from pipeline.datasets.published import VERI_FOLDERS, VERI_NAME, read_veri
 from pipeline.datasets.records import NO_VEHICLE, Dataset, Record, collect
 from pipeline.errors import SameviewError, listing, log
@@ -27,11 +28,6 @@ OPEN_NAME = re.compile(r"([a-z]+)_(\d+)_(cam\d+)\.", re.IGNORECASE)
 MARKET_NAME = re.compile(r"(-1|\d+)_(c\d+)(?:s\d+)?_", re.IGNORECASE)
 MARKET = "Market-1501 names"
 MARKET_JUNK = (UNTRACKED, "0000")
-# What cameras and detectors call their folders.
-NOT_A_VEHICLE = re.compile(
-    r"(cam|camera|video|clip|seq)[\W_]*\d+|(car|truck|van|suv|sedan|pickup|motorcycle|bicycle|person)s?|bus(es)?",
-    re.IGNORECASE,
-)
 MOST_SPLIT_FOLDERS = 5
 
 

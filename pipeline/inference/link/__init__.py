@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.datasets.dates import ORDERS
 from pipeline.datasets.decisions import read_decisions
 from pipeline.datasets.sightings import Camera, read_cameras
 from pipeline.errors import SameviewError, listing, log
@@ -16,7 +17,6 @@ from pipeline.inference.link.scores import score_tracks
 from pipeline.inference.scoring import PathLike, Scorer
 from pipeline.reporting.study import Link, Study
 
-DAY_FIRST = {None: None, "dmy": True, "mdy": False}
 MAX_TRACKS, MAX_UNTIMED_TRACKS = 200_000, 30_000  # at each camera
 NEAR_MISS = 0.1  # the least probability of a pair that is worth a review
 FEW_LINKS = 0.01  # as a share of the tracks
@@ -121,14 +121,14 @@ def link(
     travel: the least and the greatest travel time, as "30s..10m" or a pair. By default, any.
     interval: of the summary's rows.
     reviewed: a CSV file of decisions, as the study's page saves it.
-    date_order: "dmy" or "mdy", where the dates do not show it.
+    date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
     clock_offset: how far B's clock is ahead of A's. It is taken off travel times.
     """
-    if date_order not in DAY_FIRST:
-        raise SameviewError(f"--date-order is {date_order!r}. Give dmy or mdy.")
+    if date_order not in (None, *ORDERS):
+        raise SameviewError(f"--date-order is {date_order!r}. Give dmy, mdy or ymd.")
     window = None if travel is None else read_travel(travel)
     length, offset = read_interval(interval), read_offset(clock_offset)
-    first, second, clock = read_cameras(a, b, DAY_FIRST[date_order])
+    first, second, clock = read_cameras(a, b, date_order)
     _require_two_cameras(first, second)
     cameras, timed = (first, second), first.timed and second.timed
     times = (_times(first), _times(second) - offset) if timed else ()
