@@ -1,27 +1,19 @@
 """The built-in model's speed: a whole search beside stock ResNet-50 embeddings, a cold verify, and a loaded one."""
 
-import os
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.processes import SAMEVIEW, measure
 from benchmarks.timing import STOCK_THREADS, machine, ratio, show, timed
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
 from pipeline.reporting.csv_text import csv_text
 
-ROOT = Path(__file__).parent.parent
 SEARCHED = 190
-
-
-def _process(*words: object, **environment: str) -> float:
-    command = [sys.executable, *map(str, words)]
-    return timed(
-        partial(subprocess.run, command, cwd=ROOT, env=os.environ | environment, check=True, capture_output=True)
-    )
+STOCK_SEARCH = (sys.executable, "-m", "benchmarks.stock_search")
 
 
 def _rows(data: Path, folder: Path, weights: Path, turns: int, device: str) -> list[list[str]]:
@@ -37,9 +29,9 @@ def _rows(data: Path, folder: Path, weights: Path, turns: int, device: str) -> l
     cold, ours, stock = [], [], []
     for turn in range(turns):
         options = "--device", device, "--cache", folder / f"{device[:3]}-{turn}"  # an empty cache each time
-        cold.append(_process("cli.py", "verify", sides[0][turn], sides[1][turn], *options))
-        ours.append(_process("cli.py", "search", *manifests, *options))
-        stock.append(_process("-m", "benchmarks.stock_search", *manifests, weights, device, **STOCK_THREADS))
+        cold.append(measure(*SAMEVIEW, "verify", sides[0][turn], sides[1][turn], *options).seconds)
+        ours.append(measure(*SAMEVIEW, "search", *manifests, *options).seconds)
+        stock.append(measure(*STOCK_SEARCH, *manifests, weights, device, environment=STOCK_THREADS).seconds)
     title = f"search, {len(sides[0])} by {len(sides[1])}, from files, a whole process"
     return [
         [title, f"{np.median(stock):.2f}", f"{np.median(ours):.2f}", ratio(stock, ours)],

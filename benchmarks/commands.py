@@ -1,90 +1,180 @@
-"""What users wait for: whole commands, each head's training, search and the Verifier, small and large."""
+"""What users wait for: every command and the Python API, on few crops and many, tiny and huge, with less of the CPU."""
 
-import os
-import subprocess
-import sys
-import time
-from collections.abc import Iterator
+import shutil
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
+from benchmarks.processes import ROOT, SAMEVIEW, beside_a_busy_process, in_new_process, measure, on_one_core
 from benchmarks.timing import machine, show, timed
-from pipeline import Verifier
+from pipeline import Verifier, open_cache
 from pipeline.datasets.layouts import read_dataset
+from pipeline.datasets.records import Record
 from pipeline.datasets.synthetic import draw_sample
-from pipeline.heads import FROM_IMAGES, HEADS
+from pipeline.reporting.csv_text import csv_text
 from pipeline.storage.usage import size_text
 
-ROOT = Path(__file__).parent.parent
-POOL = 100_000
-MANY = 1000  # vehicles, two images each
+HEADS = ("fusion", "drnet", "boost-ksvd", "bot")
+FEWEST_TO_TRAIN = 100  # vehicles
+MOST_QUERIES = 100
+Times = Iterator[tuple[str, float]]
 
 
-def _command(*words: object, turns: int = 1) -> str:
-    """The median time and the peak memory of a new process."""
-    seconds = []
-    for _ in range(turns):
-        start = time.perf_counter()
-        command = list(map(str, words if words[0] == "make" else [sys.executable, "cli.py", *words]))
-        process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        peak = 0
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()
-            peak = 1024 * int(status[0]) if status else peak
-            time.sleep(0.005)
-        if process.returncode:
-            sys.exit(f"{' '.join(command)} failed.")
-        seconds.append(time.perf_counter() - start)
-    return f"{np.median(seconds):.2f} | {'' if words[0] == 'make' else size_text(peak)}"
+@dataclass(frozen=True)
+class Case:
+    title: str
+    vehicles: int  # with a crop from each of two cameras
+    size: tuple[int, int] | None = None  # that the crops are stretched to
+    condition: Callable[[], AbstractContextManager[None]] = nullcontext
+    preset: str = "aliked"
 
 
-def _resized(paths: list[str], folder: Path, size: tuple[int, int]) -> list[Path]:
-    made = [folder / str(number // 2) / f"{number}.jpg" for number in range(len(paths))]
-    for path, new in zip(paths, made):
-        new.parent.mkdir(parents=True, exist_ok=True)
-        Image.open(path).resize(size, Image.Resampling.BICUBIC).save(new, quality=92)
-    return made
+CASES = (
+    Case("200 crops", 100),  # first, as its models serve the sets that are too small to train on
+    Case("On one core", 100, condition=on_one_core),
+    Case("Beside a busy process", 100, condition=beside_a_busy_process),
+    Case("10 crops", 5),
+    Case("10 of 24 pixels", 5, (24, 24)),
+    Case("10 of 12 megapixels", 5, (4000, 3000)),
+    Case("20,000 crops", 10_000, preset="fast"),
+)
 
 
-def _rows(data: Path, folder: Path, weights: Path | None, turns: int) -> Iterator[tuple[str, str]]:
-    quick, model, preset = partial(_command, turns=turns), folder / "model", "aliked" if weights else "dense"
-    os.environ |= {"SAMEVIEW_CACHE": str(folder / "cache")} | ({"SAMEVIEW_WEIGHTS": str(weights)} if weights else {})
-    paths = [record.path for record in read_dataset(data).records]
-    yield f"extract, {preset}, {len(paths):,} images", _command("extract", data, "--preset", preset)
-    yield "match", _command("match")
-    yield "extract again", quick("extract", data)
-    yield "match again", quick("match")
-    yield "make match again", quick("make", "match", "ARGS=")
-    for head in (head for head in HEADS if head not in FROM_IMAGES):
-        yield f"train {head}", _command("train", "--head", head, "--out", f"{model}-{head}")
-    for words in (["--help"], ["status"], ["report"], ["report", "--format", "html"]):
-        yield " ".join(words), quick(*words)
-    for head in ("fusion", "boost-ksvd", "drnet"):
-        yield f"verify, {head}", quick("verify", *paths[:2], "--model", f"{model}-{head}")
-
-    model = folder / "model-fusion"
-    verifier = Verifier.load(model)
-    sizes = {"crops": paths[:10], "24-pixel crops": _resized(paths[:10], folder / "tiny", (24, 24))}
-    sizes["12-megapixel photos"] = _resized(paths[:10], folder / "large", (4000, 3000))
-    for title, images in sizes.items():
-        seconds = [timed(partial(verifier.verify, *images[i : i + 2])) for i in range(0, 10, 2)]  # type: ignore[index]
-        yield f"Verifier.verify, two new {title}", f"{np.median(seconds):.2f} | "
-    for title, name in (("24-pixel crops", "tiny"), ("12-megapixel photos", "large")):
-        yield f"search, 10 new {title} among themselves", _command("search", *[folder / name] * 2, "--model", model)
-
-    draw_sample(many := folder / "many", MANY)
-    sides, one = [many / "camera1", many / "camera2"], many / "camera1" / "sedan_0000.jpg"
-    os.environ["SAMEVIEW_CACHE"] = str(folder / "pool")
-    yield f"extract, dense, {2 * MANY:,} images", _command("extract", many, "--preset", "dense")
-    yield f"match, dense, a pool of {POOL:,}", _command("match", "--train-pairs", POOL)
-    for head in ("fusion", "boost-ksvd", "boost-ksvd-paper", "ksvd", "pcr", "nonmetric", "bot"):
-        yield f"train {head} on that pool", _command("train", "--head", head, "--out", folder / head)
-    yield f"search, dense, {MANY:,} by {MANY:,} cached images", _command("search", *sides, "--model", folder / "fusion")
-    yield f"search, dense, one among {MANY:,}", quick("search", one, sides[1], "--model", folder / "fusion")
+def _lay_out(case: Case, records: list[Record], folder: Path) -> None:
+    """`data/1` and `data/2` hold each camera's crops. Where the set has too few vehicles, they are drawn."""
+    if len({record.vehicle for record in records}) < case.vehicles:
+        draw_sample(folder / "drawn", case.vehicles)
+        records = read_dataset(folder / "drawn").records
+    by_vehicle: dict[str, dict[str, str]] = {}
+    for record in records:
+        by_vehicle.setdefault(record.vehicle, {})[record.camera] = record.path
+    seen_twice = [sorted(paths.items())[:2] for paths in by_vehicle.values() if len(paths) > 1]
+    rows = []
+    for vehicle, sightings in enumerate(seen_twice[: case.vehicles]):
+        for camera, (_, path) in enumerate(sightings, 1):
+            (new := folder / "data" / str(camera) / f"{vehicle}.jpg").parent.mkdir(parents=True, exist_ok=True)
+            if case.size:
+                Image.open(path).resize(case.size, Image.Resampling.BICUBIC).save(new, quality=92)
+            else:
+                shutil.copy(path, new)
+            rows.append((new, vehicle, camera, "query" if camera == 1 else "gallery"))
+    firsts, seconds = rows[::2], rows[1::2]
+    lists = {
+        "data/manifest.csv": csv_text(["path", "vehicle", "camera"], (row[:3] for row in rows)),
+        "ranked.csv": csv_text(["path", "vehicle", "camera", "split"], firsts[:MOST_QUERIES] + seconds),
+        "queries.csv": csv_text(["path"], (row[:1] for row in firsts[:MOST_QUERIES])),
+        "listed.csv": csv_text(["image0", "image1"], ((a[0], b[0]) for a, b in zip(firsts, seconds))),
+    }
+    for camera, side in enumerate((firsts, seconds)):  # a vehicle every 3 s, which takes a minute or so
+        sightings = ((path, 3 * vehicle + camera * (60 + vehicle % 11)) for path, vehicle, *_ in side)
+        lists[f"camera{camera}.csv"] = csv_text(["path", "time"], sightings)
+    for name, text in lists.items():
+        (folder / name).write_text(text)
 
 
-def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
-    show(f"Commands, on {machine()}", ["Work", "Seconds", "Peak memory"], _rows(data, folder, weights, turns))
+def _from_python(folder: Path, weights: Path | None, trained: bool) -> dict[str, float]:
+    """In a process of its own, with the cache that the commands filled."""
+    pairs = [[folder / "data" / camera / f"{vehicle}.jpg" for camera in "12"] for vehicle in range(5)]
+    times = {"Verifier.load": timed(partial(Verifier.load, weights=weights))}
+    verifier = Verifier.load(weights=weights, cache=folder / "answers")
+    for name, call in (("verify", verifier.verify), ("explain", verifier.explain)):
+        times[f"Verifier.{name}"] = statistics.median(timed(partial(call, *pair)) for pair in pairs)
+    times["Verifier.search, one query"] = timed(partial(verifier.search, pairs[0][0], folder / "data/2"))
+    if trained:
+        times["open_cache, with pairs and scores"] = timed(
+            lambda: [(read := open_cache(folder / "cache")).pairs(), read.scores()]
+        )
+        reader = open_cache(folder / "cache")
+        times["CacheReader.features"] = statistics.median(timed(partial(reader.features, a)) for a, _ in pairs)
+    return times
+
+
+@dataclass
+class Column:
+    """One case's commands, in an order in which each finds what it needs."""
+
+    case: Case
+    folder: Path
+    models: Path
+    weights: Path | None
+    turns: int
+    peaks: list[int] = field(default_factory=list)
+
+    def _time(self, *words: object, turns: int = 1, program: tuple[object, ...] = SAMEVIEW) -> float:
+        weights = {"SAMEVIEW_WEIGHTS": str(self.weights)} if self.weights else {}
+        where = {"SAMEVIEW_CACHE": str(self.folder / "cache")} | weights
+        used = [measure(*program, *words, folder=self.folder, environment=where) for _ in range(turns)]
+        self.peaks += [usage.peak for usage in used]
+        return statistics.median(usage.seconds for usage in used)
+
+    def _answers(self) -> Times:
+        time, pair = (
+            lambda *words, **more: self._time(*words, "--cache", "answers", **more),
+            ("data/1/0.jpg", "data/2/0.jpg"),
+        )
+        yield "verify", time("verify", *pair, turns=self.turns)
+        yield "verify --explain", time("verify", *pair, "--explain", "why.png", turns=self.turns)
+        yield "verify --pairs, which extracts all", time("verify", "--pairs", "listed.csv")
+        yield "search", time("search", "queries.csv", "data/2")
+        yield "search, as a page", time("search", "queries.csv", "data/2", "--out", "found.html")
+        yield "search --one-to-one", time("search", "queries.csv", "data/2", "--one-to-one")
+        yield "link, with its page", time("link", "camera0.csv", "camera1.csv", "--report", "study.html")
+        yield "rank --shortlist 20", time("rank", "ranked.csv", "--shortlist", 20)
+
+    def _research(self) -> Times:
+        quick = partial(self._time, turns=self.turns)
+        yield "pairs", self._time("pairs", "data")
+        yield "match", self._time("match")
+        yield "match again", quick("match")
+        yield "make match again", quick("match", program=("make", "-C", ROOT))
+        for head in HEADS:
+            epochs = ["--epochs", 1] if head in ("drnet", "bot") else []
+            yield (
+                " ".join(["train", head, *map(str, epochs)]),
+                self._time("train", "--head", head, *epochs, "--out", head),
+            )
+        yield "score", self._time("score", "--model", "fusion")
+        for words in ("report", "report --format html", "report --paper", "compare fusion boost-ksvd", "export"):
+            yield words, quick(*words.split())
+
+    def times(self) -> Times:
+        trains, quick = self.case.vehicles >= FEWEST_TO_TRAIN, partial(self._time, turns=self.turns)
+        yield "--help", quick("--help")
+        yield from self._answers()
+        yield "extract", self._time("extract", "data", "--preset", self.case.preset if self.weights else "fast")
+        yield "extract again", quick("extract", "data")
+        if trains:
+            yield from self._research()
+        for head in HEADS[:2]:
+            model = (self.folder if trains else self.models) / head
+            yield f"verify, with a {head} model", quick("verify", "data/1/0.jpg", "data/2/0.jpg", "--model", model)
+        for words in ("status", "check", "prune --yes"):
+            yield words, quick(*words.split())
+        yield from in_new_process(_from_python, self.folder, self.weights, trains).items()
+
+
+def run(data: Path, folder: Path, weights: Path | None, turns: int, cases: tuple[Case, ...] = CASES) -> None:
+    """The first case runs twice, so that no time includes compiling a network."""
+    records, columns, peaks = read_dataset(data).records, {}, {}
+    for number, case in enumerate([cases[0], *cases]):
+        _lay_out(case, records, place := folder / str(number))
+        column = Column(case, place, folder / "0", weights, turns if number else 1)
+        with case.condition():
+            columns[case.title] = dict(column.times())
+        peaks[case.title] = size_text(max(column.peaks))
+    rows = [
+        [
+            work,
+            *(
+                f"{times[work]:#.{2 if times[work] < 10 else 3}g}".rstrip(".") if work in times else ""
+                for times in columns.values()
+            ),
+        ]
+        for work in columns[cases[0].title]
+    ]
+    show(f"Seconds, on {machine()}", ["Work", *columns], [*rows, ["Peak memory", *peaks.values()]])

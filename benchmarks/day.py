@@ -1,15 +1,12 @@
 """link on a whole day and on a tenth of its traffic: time, memory and cache. Crops, tracks and times are generated."""
 
 import csv
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.processes import SAMEVIEW, measure
 from benchmarks.timing import machine, show
 from pipeline.datasets.synthetic import COLOURS, SHAPES, draw_vehicle, photograph
 from pipeline.datasets.synthetic_study import Traffic, write_cameras
@@ -17,7 +14,6 @@ from pipeline.storage.usage import size_of, size_text
 
 TRACKS, CROPS = 20_000, 10  # at each camera, and of each track
 DAY = Traffic(seconds=86_400, queue=(36_000, 37_800))
-CLI = Path(__file__).parent.parent / "cli.py"
 
 
 def _draw(folder: Path, tracks: int) -> None:
@@ -39,15 +35,11 @@ def _link(folder: Path, weights: Path | None, *options: str) -> list[str]:
     """One run of the command, with its table and page: seconds, CPU seconds, peak memory and the cache's size."""
     outputs = "--out", "links.csv", "--summary", "summary.csv", "--report", "study.html"
     words = "link", "a.csv", "b.csv", "--cache", "cache", *outputs, *(("--weights", str(weights)) if weights else ())
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, CLI, *words, *options], cwd=folder)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("link failed.")
-    seconds = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    used = measure(*SAMEVIEW, *words, *options, folder=folder)
     return [
-        *(f"{each:.1f}" for each in seconds),
-        size_text(1024 * usage.ru_maxrss),
+        f"{used.seconds:.1f}",
+        f"{used.cpu_seconds:.1f}",
+        size_text(used.peak),
         size_text(size_of(folder / "cache")),
     ]
 

@@ -14,7 +14,6 @@ from benchmarks.timing import machine, show
 from pipeline.cache.folder import Cache
 from pipeline.datasets.layouts import read_dataset
 from pipeline.execution.runner import Resources
-from pipeline.heads import HEADS
 from pipeline.protocol.pairs import EASY, HARD, POSITIVE, TRAIN
 from pipeline.protocol.splits import Protocol
 from pipeline.stages.extract import extract
@@ -46,7 +45,7 @@ RIVALS = {
 def _rows(cache: Cache, tested: np.ndarray) -> Iterator[list[str]]:
     """`tested` holds the pairs outside training, in the order of a result's log-odds."""
     same = tested["kind"] == POSITIVE
-    for head in (head for head in ROWS if head in HEADS):
+    for head in ROWS:
         settings, start = RIVALS.get(head, Settings({})), time.process_time()
         with threadpool_limits(1):  # idle threads spin, which would count as CPU time
             log_odds = train(cache, head, settings.options, settings.epochs, device="cpu").result.log_odds
