@@ -6,12 +6,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
+from pipeline.cache.folder import Cache
+from pipeline.cache.runs import Run
+from pipeline.datasets.images import digest
+from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError
 from pipeline.heads import training
 from pipeline.heads.base import Job
 from pipeline.heads.training import Schedule, Sing, cosine_decay, step_decay, train
+from pipeline.protocol.pairs import PAIR
+from pipeline.stages.encoders import image_reader
 from pipeline.storage.files import write_arrays
 
 OPTIMIZERS = {
@@ -103,3 +110,12 @@ def test_running_out_of_memory_and_diverging_are_explained():
             train_bias(Schedule(1, 1, cosine_decay()), loss=loss)
     with pytest.raises(SameviewError, match="no finite loss"):
         train_bias(Schedule(1, 1, cosine_decay()), lr=float("inf"))
+
+
+def test_only_a_large_photo_is_read_as_a_draft():
+    Image.new("RGB", (2800, 2100)).save("photo.jpg")
+    Image.new("RGB", (1600, 1200)).save("crop.jpg")
+    records = [Record(path, "1", digest=digest(Path(path).read_bytes())) for path in ("photo.jpg", "crop.jpg")]
+    run = Run(Path("run"), Dataset("", "", records), None, np.array([((0, 1), 0, 0, 0)], PAIR))
+    read = image_reader(Cache(Path("cache")), run)
+    assert [read(0).size, read(1).size] == [(1400, 1050), (1600, 1200)]

@@ -11,12 +11,14 @@ from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.images import decode
 from pipeline.errors import SameviewError, listing
-from pipeline.execution.extraction import File
+from pipeline.execution.extraction import File, _draft
 from pipeline.execution.runner import Resources
 from pipeline.heads.base import Head, Pairs
 from pipeline.inference import image_set
 from pipeline.networks.presets import Networks
 from pipeline.storage.store import image_keys
+
+DRAFT_SIDE = 1024  # twice the largest side that a head trains at. Only a photo of twice this again is decoded smaller
 
 
 def require_images(cache: Cache, run: Run, images: np.ndarray) -> None:
@@ -34,7 +36,13 @@ def image_reader(cache: Cache, run: Run) -> Callable[[int], Image.Image]:
     """Reads an image by its number. All of the run's are checked now, so that no training ends in a refusal."""
     require_images(cache, run, np.unique(run.pairs["images"]))
     files = [File(record.path, record.digest) for record in run.dataset.records]
-    return lambda image: decode(files[image].read(), files[image].path)
+
+    def read(image: int) -> Image.Image:
+        data = files[image].read()
+        draft = _draft(data, DRAFT_SIDE)
+        return draft[0] if draft else decode(data, files[image].path)
+
+    return read
 
 
 def as_head_reads(head: Head, pairs: Pairs, cache: Cache, run: Run, resources: Resources) -> Pairs:
