@@ -13,7 +13,7 @@ from pipeline.protocol.splits import SPLITS, Protocol
 from pipeline.stages.leaks import distinct_keys, inflation
 from pipeline.stages.results import saved_results
 from pipeline.storage.files import write_arrays
-from tests.helpers import ok, refused
+from tests.helpers import ok, picture, refused
 
 EXTERNAL = ("train", "--head", "external")
 
@@ -100,6 +100,37 @@ def test_pairs_leaves_the_list_that_match_was_given(cache, sample):
     Path("pairs.csv").write_text(edited := "".join(Path("pairs.csv").read_text().splitlines(True)[:-2]))
     assert "match --pairs" in refused("pairs", sample, "--out", "pairs.csv")
     assert Path("pairs.csv").read_text() == edited
+
+
+def test_pairs_follows_the_list_that_match_was_given(cache, data):
+    ok("extract", data), ok("pairs", data, "--seed", 5, "--train-pairs", 8, "--out", "own.csv")
+    ok("match", "--pairs", "own.csv")
+    own = Path("own.csv").read_text()
+    Path("own.csv").rename("away.csv")
+    assert ok("pairs", data).out == own != ok("pairs", data, "--defaults").out
+    Path("away.csv").rename("own.csv")
+    with (data / "manifest.csv").open("a") as manifest:
+        manifest.write(f"{picture(data / 'new.png')},new,camera1,sedan,red\n")
+    assert ok("pairs", data).out == own
+
+
+def test_pairs_and_match_find_the_same_lookalikes_in_drafted_images(weights):
+    for number in range(48):
+        picture(f"set/{number // 2}/{number}.jpg", size=(256, 256))
+    ok("extract", "set", "--preset", "fast", "--weights", weights)
+    picture("set/0/0.jpg", seed=0, size=(256, 256))  # so that the cache lacks a thumbnail
+    from_files = ok("pairs", "set").out
+    ok("extract", "set")
+    from_stored = ok("pairs", "set").out
+    ok("match")
+    assert from_files == from_stored == ok("pairs", "set").out != ok("pairs", "set", "--cache", "none").out
+
+    def unordered(rows):
+        return [{row["image0"], row["image1"]} for row in rows]
+
+    drawn = unordered(ok("pairs", "set").rows)
+    picture("set/1/2.jpg", seed=1, size=(256, 256))
+    assert unordered(ok("pairs", "set").rows) == drawn  # one edit keeps the last draw, as it does in match
 
 
 def test_each_seed_and_schedule_is_kept(cache):

@@ -15,7 +15,9 @@ from pipeline.errors import SameviewError
 from pipeline.protocol import colours
 from pipeline.protocol.pairs import DIFFICULT, EASY, HARD, POSITIVE, RANDOM, TRAIN, draw_pairs
 from pipeline.protocol.splits import Protocol
-from pipeline.stages.pairs import pair_columns, pair_rows, users_pairs
+from pipeline.stages.choices import Changes
+from pipeline.stages.pair_table import pair_table
+from pipeline.stages.pairs import users_pairs
 from tests.helpers import picture
 
 
@@ -174,13 +176,13 @@ def test_lookalikes_are_the_nearest_three_and_are_found_in_batches():
 def test_pairs_with_folds_are_read_back_as_they_were_drawn():
     for number in range(40):
         picture(f"set/{number // 2}/{number}.png")
-    protocol, cache = Protocol(folds=3), Cache(Path("cache"))
-    rows = list(pair_rows(Path("set"), protocol, cache))
+    cache = Cache(Path("cache"))
+    header, rows = map(list, pair_table(Path("set"), cache, Changes(folds=3)))
     dataset = index_dataset(Path("set"), cache.root)
 
     def read_back(rows):
         with open("pairs.csv", "w", newline="") as file:
-            csv.writer(file).writerows([pair_columns(protocol), *rows])
+            csv.writer(file).writerows([header, *rows])
         return users_pairs(Path("pairs.csv"), dataset, cache)
 
     pairs = read_back(rows)
@@ -189,4 +191,4 @@ def test_pairs_with_folds_are_read_back_as_they_were_drawn():
     assert set(pairs["fold"]) == {0, 1, 2}
     with pytest.raises(SameviewError, match="would inflate"):
         read_back([(*row[:5], 0) for row in rows])
-    assert pair_columns(Protocol()) == ["image0", "image1", "same", "kind", "split"]
+    assert pair_table(Path("set"), cache, Changes())[0] == ["image0", "image1", "same", "kind", "split"]

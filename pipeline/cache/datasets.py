@@ -10,11 +10,16 @@ def dataset_path(root: Path, name: str) -> Path:
     return root / "datasets" / f"{name}.npz"
 
 
+def content_of(dataset: Dataset) -> str:
+    """A fingerprint that leaves paths out, so that moving images changes nothing."""
+    columns = zip(Record._fields, zip(*dataset.records))
+    return fingerprint([values for field, values in columns if field not in ("path", "origin")])
+
+
 def write_dataset(root: Path, dataset: Dataset) -> tuple[str, str]:
-    """Its name, and a fingerprint that leaves paths out, so that moving images changes nothing."""
-    columns = dict(zip(Record._fields, zip(*dataset.records)))
+    """Its name, and the fingerprint of its content."""
+    columns, content = dict(zip(Record._fields, zip(*dataset.records))), content_of(dataset)
     del columns["origin"]
-    content = fingerprint([values for field, values in columns.items() if field != "path"])
     name = fingerprint(content, columns["path"], dataset.source, dataset.layout, dataset.left_out)
     saved = {"source": dataset.source, "layout": dataset.layout, "left_out": dataset.left_out, "images": columns}
     write_arrays(dataset_path(root, name), saved)

@@ -91,17 +91,15 @@ def pairs(
     defaults: o.Defaults = False,
     cache: o.CacheDir = o.CACHE,
 ) -> None:
-    """Write the pairs that `match` would draw, as CSV. Runs no network."""
+    """Write the pairs that `match` used or would draw, as CSV. Runs no network."""
     from pipeline.cache.folder import Cache
     from pipeline.reporting.csv_text import csv_text
-    from pipeline.stages.choices import protocol_for
-    from pipeline.stages.pairs import pair_columns, pair_rows
+    from pipeline.stages.pair_table import pair_table
 
     check_outputs([(out, PAIRS)], [data, data / "manifest.csv"])
     opened = Cache(cache)
-    protocol = protocol_for(data, opened.state, _changes(train_pairs, easy_types, seed, folds, defaults))
-    rows = pair_rows(data, protocol, opened, o.names(levels))
-    text = csv_text(pair_columns(protocol), rows)
+    changes = _changes(train_pairs, easy_types, seed, folds, defaults)
+    text = csv_text(*pair_table(data, opened, changes, o.names(levels)))
     in_use = opened.state.match and opened.state.match.options.pairs
     if in_use:  # an edited copy of our own output looks like any other
         refuse_changing(Path(in_use), "the list that `match --pairs` was given", text, out)

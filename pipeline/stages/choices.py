@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -86,14 +85,12 @@ def match_options(state: State, given: MatchOptions, changes: Changes) -> MatchO
     return MatchOptions(protocol, pairs, given.layers or last.layers, given.k or last.k)
 
 
-def protocol_for(data: Path, state: State, changes: Changes) -> Protocol:
-    """The protocol that `match` would use on this data set, so that another tool learns from no test vehicle."""
-    last, place = None, Path(os.path.realpath(data))
-    if state.extract and not changes.defaults:
-        source = Path(os.path.realpath(state.extract.source))
-        if place == source or (place == source.parent and source.name.lower() == "manifest.csv"):
-            last = _last_options(state).protocol
-    return changes.applied_to(last or Protocol())
+def last_pairs(cache: Cache, options: MatchOptions) -> np.ndarray | None:
+    """The pairs that the last match's rows are tested on, if it had these images, labels and options."""
+    last = cache.state.match
+    if not last or last.content != cache.last_extract().content or last.options.pairs != options.pairs:
+        return None
+    return load_pairs(cache.root, last.run) if options.pairs or options.protocol == last.options.protocol else None
 
 
 def last_draw(cache: Cache, dataset: Dataset, protocol: Protocol) -> np.ndarray | None:

@@ -8,15 +8,14 @@ import numpy as np
 
 from pipeline.cache.digests import digests
 from pipeline.cache.folder import Cache
-from pipeline.cache.indexing import index_dataset, report_left_out, require_images
-from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
+from pipeline.cache.state import MatchOptions
 from pipeline.datasets.pair_lists import read_folds, read_labelled_pairs
 from pipeline.datasets.records import Dataset, Record
 from pipeline.errors import SameviewError, listing, log
-from pipeline.progress import progress
+from pipeline.protocol.colours import Thumbnails
 from pipeline.protocol.pairs import KINDS, POSITIVE, draw_pairs, given_pairs
-from pipeline.protocol.splits import SPLITS, Protocol
-from pipeline.storage.store import image_keys
+from pipeline.protocol.splits import SPLITS
+from pipeline.stages.choices import last_draw
 
 
 class Pair(NamedTuple):
@@ -38,41 +37,6 @@ def spelt_out(pairs: np.ndarray, records: Sequence[Record]) -> Iterator[Pair]:
 def describe(pairs: np.ndarray) -> str:
     counts = np.bincount(pairs["split"], minlength=len(SPLITS))
     return ", ".join(f"{name} {count:,}" for name, count in zip(SPLITS, counts) if count)
-
-
-def pair_columns(protocol: Protocol) -> list[str]:
-    """The header of `pair_rows`."""
-    return [name for name in Pair._fields if name != "fold" or protocol.folds > 1]
-
-
-def pair_rows(
-    data: Path, protocol: Protocol, cache: Cache, levels: Sequence[str] = ()
-) -> Iterator[tuple[str | int, ...]]:
-    """The pairs that `match` would draw, with no network. An image that has features needs no trial decoding."""
-    dataset = index_dataset(data, cache.root, levels)
-    doubtful = dataset.records
-    if cache.state.extract:
-        store = cache.store(cache.state.extract.networks.backbone)
-        lacking = store.find(image_keys(dataset.digests)) < 0
-        doubtful = [dataset.records[image] for image in np.flatnonzero(lacking)]
-    unreadable = {}
-    with progress("decode", len(doubtful), "image") as bar:
-        for record in doubtful:
-            try:
-                decode(record.path)
-            except Unreadable as error:
-                unreadable[record.path] = error.reason
-            bar.update()
-    report_left_out(unreadable)
-    records = require_images(dataset.without(unreadable)).records
-
-    def thumbnails(images: Sequence[int]) -> np.ndarray:
-        return np.stack([square(decode(records[image].path), THUMBNAIL) for image in images])
-
-    pairs = draw_pairs(records, protocol, thumbnails)
-    log.info("Pairs: %s.", describe(pairs))
-    width = len(pair_columns(protocol))
-    return ((pair.image0, pair.image1, int(pair.same), *pair[3:width]) for pair in spelt_out(pairs, records))
 
 
 def image_numbers(paths: Sequence[str], dataset: Dataset, cache: Cache) -> dict[str, int]:
@@ -98,3 +62,16 @@ def users_pairs(path: Path, dataset: Dataset, cache: Cache) -> np.ndarray:
         raise SameviewError(f"{path} has no usable pairs. Add rows under its header.")
     images, folds = np.array([(numbers[pair.image0], numbers[pair.image1]) for pair in usable]), read_folds(path)
     return given_pairs(usable, images, [folds[pair.line] for pair in usable], dataset.records)
+
+
+def choose_pairs(cache: Cache, dataset: Dataset, options: MatchOptions, thumbnails: Thumbnails) -> np.ndarray:
+    """The user's pairs, or the last draw if it still holds, or a new one."""
+    assert options.protocol
+    if options.pairs:
+        pairs = users_pairs(Path(options.pairs), dataset, cache)
+    elif (kept := last_draw(cache, dataset, options.protocol)) is not None:
+        pairs = kept
+    else:
+        pairs = draw_pairs(dataset.records, options.protocol, thumbnails)
+    pairs["images"].sort(axis=1)  # (A, B) and (B, A) are one entry
+    return pairs
