@@ -15,6 +15,7 @@ from pipeline import SameviewError, Verifier
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.execution import patch_matching, runtime
 from pipeline.inference import scoring
+from pipeline.inference.ordering import highest
 from pipeline.inference.search import candidates
 from pipeline.reporting.csv_text import csv_text
 from pipeline.reporting.explain import picture
@@ -101,6 +102,21 @@ def test_explain_marks_the_place_that_differs(model, cameras):
     changed, same = (np.asarray(Image.open(name), int)[-396:-16, 16:396] for name in ("changed.png", "same.png"))
     rows, columns = np.nonzero(np.abs(changed - same).sum(2) > 60)
     assert (columns.mean() / 380, rows.mean() / 380) == pytest.approx((0.375, 0.5), abs=0.08)
+
+
+def test_a_list_is_explained_as_each_pair_alone_is(verifier, cameras):
+    a, b = cameras[0][0], cameras[1][0]
+    Path("bad.jpg").write_text("no image")
+    forward, unreadable, backward = verifier.explain_pairs([(a, b), (a, "bad.jpg"), (b, a)])
+    assert unreadable is None
+    for (verdict, drawn), pair in ((forward, (a, b)), (backward, (b, a))):
+        assert verdict == verifier.verify_pairs([pair])[0]
+        assert np.abs(np.asarray(drawn, int) - verifier.explain(*pair)[1]).mean() < 0.1
+
+
+def test_the_highest_keep_their_order_in_a_tie():
+    values = np.array([1, 3, 1, -np.inf, 3, 1])
+    assert [highest(values, count).tolist() for count in (3, 9)] == [[1, 4, 0], [1, 4, 0, 2, 5, 3]]
 
 
 def test_search_ranks_and_caches(model, cameras):

@@ -22,6 +22,8 @@ def test_a_study_is_linked_reviewed_and_never_overwrites_another_file(model, wei
     for _ in range(2):  # the second time, each output replaces one of its own kind
         ok(*words, "--reviewed", "seen.csv", "--summary", "table.csv", "--manifest", "own.csv", "--out", "links.csv")
     assert rejected not in Path("links.csv").read_text()
+    Path("seen.csv").write_text(f"track0,track1,decision\n{rejected},FALSCH\n")
+    assert "accepts no pair" in refused(*words, "--reviewed", "seen.csv", "--manifest", "own.csv")
     assert Path("own.csv").read_text().count("reviewed-1") == 2
 
     for option in ("--out", "--summary", "--report"):

@@ -1,3 +1,4 @@
+import base64
 import csv
 import io
 from pathlib import Path
@@ -5,11 +6,13 @@ from pathlib import Path
 import lxml.html
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from pipeline.reporting import metrics, report_page, tables
 from pipeline.reporting.csv_text import csv_text
+from pipeline.reporting.pages import thumbnail_url
 from pipeline.reporting.plots import Plot
 from tests.helpers import imports_of, ok, refused
 
@@ -102,3 +105,10 @@ def test_html_stands_alone_and_shows_markup_as_text(cache, data):
     assert "False accepts (%)" in page.xpath("//figure/svg//text/text()")
     captions = " ".join(page.xpath("//figcaption/text()"))
     assert all(word in captions for word in ("True accepts", "Zeros", "ratio", "Atoms", "Reconstructions"))
+
+
+@pytest.mark.parametrize(("size", "shown"), [((1, 400), (1, 160)), ((2000, 1000), (160, 80)), ((30, 20), (30, 20))])
+def test_a_thumbnail_of_any_shape(size, shown):
+    Image.new("RGB", size).save("crop.jpg")
+    encoded = thumbnail_url("crop.jpg", 160).partition(",")[2]
+    assert Image.open(io.BytesIO(base64.b64decode(encoded))).size == shown

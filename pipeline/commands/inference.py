@@ -50,16 +50,28 @@ def _suffix(path: Path | None) -> str:
     return path.suffix.lower() if path else ""
 
 
-def _explain(verifier: "Verifier", pairs: Sequence[tuple[str, str]], out: Path, kind: Kind) -> None:
+def _explain(
+    verifier: "Verifier", pairs: Sequence[tuple[str, str]], listed: bool, out: Path, kind: Kind
+) -> list["Verdict | None"]:
+    """Draws the pairs, and gives their verdicts. Only in a list may an image be unreadable."""
     from pipeline.reporting.explain import stacked
     from pipeline.reporting.pages import data_url, render
 
-    explained = (verifier.explain(*pair) for pair in pairs)
-    if kind is EXPLANATIONS:
-        rows = [(*pair, verdict, data_url(picture)) for pair, (verdict, picture) in zip(pairs, explained)]
+    verdicts, rows, pictures = [], [], []
+    explained = verifier.explain_pairs(pairs) if listed else [verifier.explain(*pairs[0])]
+    for pair, answer in zip(pairs, explained, strict=True):
+        verdicts.append(answer[0] if answer else None)
+        if answer and kind is EXPLANATIONS:
+            rows.append((*pair, answer[0], data_url(answer[1])))
+        elif answer:
+            pictures.append(answer[1])
+    if rows:
         write_output(render("explanations.html", model=verifier.model, pairs=rows), out)
+    elif pictures:
+        write_output(picture_bytes(stacked(pictures), kind, out), out)
     else:
-        write_output(picture_bytes(stacked([picture for _, picture in explained]), kind, out), out)
+        log.warning("There is no pair to draw, so %s is not written.", out)
+    return verdicts
 
 
 def _verdict_table(names: Sequence[tuple[str, str]], verdicts: Sequence["Verdict | None"]) -> str:
@@ -105,17 +117,14 @@ def verify(
             f"{MOST_EXPLAINED[EXPLANATIONS]:,} in an .html page."
         )
     verifier = _verifier(model, cache, weights, device, false_accept_rate)
-    if pairs:
-        verdicts = verifier.verify_pairs(paths)
-        answer = _verdict_table([(first.name, second.name) for first, second in rows], verdicts)
-        paths = [pair for pair, verdict in zip(paths, verdicts) if verdict]
+    if explain:
+        verdicts = _explain(verifier, paths, bool(pairs), explain, drawn)
     else:
-        verdict = verifier.verify(*paths[0])
-        answer = f"{json.dumps(asdict(verdict)) if as_json else verdict}\n"
-    if explain and paths:
-        _explain(verifier, paths, explain, drawn)
-    elif explain:
-        log.warning("There is no pair to draw, so %s is not written.", explain)
+        verdicts = verifier.verify_pairs(paths) if pairs else [verifier.verify(*paths[0])]
+    if pairs:
+        answer = _verdict_table([(first.name, second.name) for first, second in rows], verdicts)
+    else:
+        answer = f"{json.dumps(vars(verdicts[0])) if as_json else verdicts[0]}\n"
     write_output(answer, out)
 
 

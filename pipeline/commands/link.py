@@ -75,6 +75,8 @@ def link(
         date_order=date_order,
         clock_offset=clock_offset,
     )
+    if manifest and not any(study.decisions.values()):
+        raise SameviewError(f"{reviewed} accepts no pair, so {manifest} would be empty. Leave out --manifest.")
     log.info("%s", study)
     if summary:
         write_output(tables.summary_json(study) if as_json else tables.summary_csv(study), summary)

@@ -209,8 +209,11 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def decode(source: ImageLike | bytes, name: object = "the image") -> Image.Image:
-    """Upright 8-bit RGB. Whatever cannot become that raises `Unreadable`, with the cause."""
+def decode(source: ImageLike | bytes, name: object = "the image", least_side: int | None = None) -> Image.Image:
+    """Upright 8-bit RGB. Whatever cannot become that raises `Unreadable`, with the cause.
+
+    With `least_side`, which is only for display, a large JPEG file is decoded at a fraction of its size.
+    """
     if isinstance(source, str | os.PathLike):
         source, name = read_bytes(source), source
     too_large = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
@@ -220,6 +223,8 @@ def decode(source: ImageLike | bytes, name: object = "the image") -> Image.Image
             raise Unreadable(name, f"it is empty: {image.width} by {image.height} pixels")
         if image.width * image.height > MAX_PIXELS:
             raise Unreadable(name, too_large)
+        if least_side and isinstance(source, bytes):
+            image.draft(None, (least_side, least_side))
         if image.mode in ("RGB", "RGBA") and _is_dim(image):
             if not isinstance(source, bytes):
                 raise Unreadable(name, "Pillow drops the low bits of its 16-bit colour; pass the file's path")
@@ -236,6 +241,12 @@ def decode(source: ImageLike | bytes, name: object = "the image") -> Image.Image
     except DECODER_ERRORS as error:
         reason = f"it is truncated or damaged ({error})"
     raise Unreadable(name, reason)
+
+
+def fitted(crop: Image.Image, side: int) -> Image.Image:
+    """With its longer side at that length. A sliver keeps a pixel, where Pillow's `thumbnail` leaves none."""
+    width, height = (max(round(length * side / max(crop.size)), 1) for length in crop.size)
+    return crop.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def square(image: Image.Image, side: int) -> np.ndarray:

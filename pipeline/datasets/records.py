@@ -10,6 +10,7 @@ import numpy as np
 
 NO_VEHICLE = "nothing says which vehicle it shows"
 SYNTHETIC = "synthetic"  # the layout of a sample that sameview drew
+SYNTHETIC_NOTE = "SYNTHETIC data: this shows that the pipeline runs, and says nothing of real accuracy."
 TYPES_SHOWN = 15
 
 

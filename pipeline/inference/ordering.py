@@ -9,3 +9,11 @@ def ranks(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     places = np.empty(len(order), "i4")
     places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return places
+
+
+def highest(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` highest values, from the top. Of equal ones, the earlier comes first."""
+    last = min(count, len(values)) - 1
+    least = -np.partition(-values, last)[last]
+    places = np.flatnonzero(values >= least)
+    return places[np.argsort(-values[places], kind="stable")[:count]]

@@ -1,9 +1,9 @@
 """The Verifier: a trained model, answering for images that it has not seen."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,6 @@ from pipeline.inference.scoring import FLAWS, PathLike, Scorer, load_scorer
 from pipeline.inference.search import Images, Match, search
 
 if TYPE_CHECKING:
-    from pipeline.inference.link.durations import Duration, Travel
     from pipeline.reporting.study import Study
 
 
@@ -89,19 +88,34 @@ class Verifier:
         pair = self._scorer.pairs(images, images.in_order(both))
         return self._verdicts(images, both, self._scorer.model.log_odds(pair))[0], pair
 
+    def _each(self, images: ImageSet) -> list[Verdict | None]:
+        """For the images as they were given, two by two."""
+        numbers = images.numbers.reshape(-1, 2)
+        readable = numbers.min(1) >= 0
+        if not readable.any():
+            return [None] * len(numbers)
+        log_odds = self._scorer.log_odds(images, numbers[readable], keep_matches=True)
+        verdicts = iter(self._verdicts(images, numbers[readable], log_odds))
+        return [next(verdicts) if usable else None for usable in readable]
+
+    def _picture(self, sources: Sequence[ImageLike], verdict: Verdict, pair: Pairs, swapped: bool) -> Image.Image:
+        """`swapped` says that the head read the two sources in the other order."""
+        from pipeline.reporting.explain import SIDE, picture
+
+        explanation = None if verdict.reason else self._scorer.model.head.explain(pair)
+        if explanation and swapped:
+            explanation = explanation.swapped()
+        names = [os.fspath(source) if isinstance(source, str | os.PathLike) else "" for source in sources]
+        crops = [decode(source, least_side=SIDE) for source in sources]
+        return picture(crops, names, explanation, str(verdict), self.model)
+
     def verify(self, a: ImageLike, b: ImageLike) -> Verdict:
         return self._one(a, b)[0]
 
     def explain(self, a: ImageLike, b: ImageLike) -> tuple[Verdict, Image.Image]:
         """The verdict, and a picture of the two crops with their matches and the places where they disagree."""
-        from pipeline.reporting.explain import picture
-
         verdict, pair = self._one(a, b)
-        explanation = None if verdict.reason else self._scorer.model.head.explain(pair)
-        if explanation and pair.images[0, 0] > pair.images[0, 1]:
-            explanation = explanation.swapped()
-        names = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in (a, b)]
-        return verdict, picture([decode(a), decode(b)], names, explanation, str(verdict), self.model)
+        return verdict, self._picture([a, b], verdict, pair, swapped=pair.images[0, 0] > pair.images[0, 1])
 
     def verify_pairs(self, pairs: Iterable[tuple[ImageLike, ImageLike]]) -> list[Verdict | None]:
         """A verdict for each pair, in order. None where an image is unreadable."""
@@ -109,13 +123,27 @@ class Verifier:
         if not sources:
             return []
         with self._scorer.images(sources) as images:
-            numbers = images.numbers.reshape(-1, 2)
-            readable = numbers.min(1) >= 0
-            if not readable.any():
-                return [None] * len(numbers)
-            log_odds = self._scorer.log_odds(images, numbers[readable], keep_matches=True)
-            verdicts = iter(self._verdicts(images, numbers[readable], log_odds))
-        return [next(verdicts) if usable else None for usable in readable]
+            return self._each(images)
+
+    def explain_pairs(
+        self, pairs: Iterable[tuple[ImageLike, ImageLike]]
+    ) -> Iterator[tuple[Verdict, Image.Image] | None]:
+        """As `verify_pairs`, with each verdict's picture. Those are drawn one by one, since they are large."""
+        sources = [image for a, b in pairs for image in (a, b)]
+        if not sources:
+            return
+        with self._scorer.images(sources) as images:
+            verdicts, numbers = self._each(images), images.numbers.reshape(-1, 2)
+            readable = np.flatnonzero(numbers.min(1) >= 0)
+            if len(readable):
+                read = self._scorer.pairs(images, images.in_order(numbers[readable]), keep_matches=True)
+            for place, verdict in enumerate(verdicts):
+                if verdict is None:
+                    yield None
+                    continue
+                pair = read[np.flatnonzero(readable == place)]
+                swapped = pair.images[0, 0] != numbers[place, 0]
+                yield verdict, self._picture(sources[2 * place : 2 * place + 2], verdict, pair, swapped)
 
     def search(self, query: Images, gallery: Images, *, top: int = 5, one_to_one: bool = False) -> list[Match]:
         """Each query's best `top` gallery images. Either side is an image, a folder, a manifest, or a list of images.
@@ -124,27 +152,17 @@ class Verifier:
         """
         return search(self._scorer, query, gallery, top, one_to_one, self._rate)
 
-    def link(
-        self,
-        a: PathLike,
-        b: PathLike,
-        *,
-        travel: "Travel | None" = None,
-        interval: "Duration" = "15m",
-        reviewed: PathLike | None = None,
-        date_order: str | None = None,
-        clock_offset: "Duration" = 0,
-    ) -> "Study":
-        """The vehicles that passed camera A and then B, with their travel times. The options are the command's."""
+    def link(self, a: PathLike, b: PathLike, **options: Any) -> "Study":
+        """The vehicles that passed camera A and then B, with their travel times.
+
+        Each camera is a manifest, a folder of track folders, or a folder of crops. The options are the command's:
+
+        travel: the least and the greatest travel time, as "30s..10m" or a pair. By default, any.
+        interval: of the summary's rows. By default, "15m".
+        reviewed: a CSV file of decisions, as the study's page saves it.
+        date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
+        clock_offset: how far B's clock is ahead of A's. It is taken off travel times.
+        """
         from pipeline.inference.link import link
 
-        return link(
-            self._scorer,
-            a,
-            b,
-            travel=travel,
-            interval=interval,
-            reviewed=reviewed,
-            date_order=date_order,
-            clock_offset=clock_offset,
-        )
+        return link(self._scorer, a, b, **options)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.datasets.records import SYNTHETIC_NOTE
 from pipeline.errors import SameviewError
 from pipeline.protocol.pairs import VAL
 from pipeline.protocol.splits import SPLITS
@@ -82,7 +83,7 @@ class Comparison:
         ]
         notes = ["Accuracies are percentages. A difference is real if its interval leaves out 0."]
         if self.evaluation.dataset.is_synthetic:
-            notes.append("SYNTHETIC data: this says nothing of real accuracy.")
+            notes.append(SYNTHETIC_NOTE)
         for name, seeds in zip(names, self.heads):
             if len(seeds) > 1:
                 notes.append(f"{name} is the mean of {len(seeds)} seeds, whose spread widens the interval.")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from pipeline.datasets.images import fitted
 from pipeline.datasets.names import legible
 from pipeline.heads.base import Explanation
 
@@ -15,12 +16,6 @@ MOST_MATCHES = 40
 FITS, STRAYS, GREY = (0, 200, 255), (255, 200, 0), (90, 90, 90)
 MARKED = 0.5  # the disagreement above which a place is marked
 STRIPE = 3  # pixels
-
-
-def fitted(crop: Image.Image, side: int) -> Image.Image:
-    """With its longer side at that length. A sliver keeps a pixel, where `ImageOps.contain` would fail."""
-    width, height = (max(round(length * side / max(crop.size)), 1) for length in crop.size)
-    return crop.resize((width, height), Image.Resampling.BICUBIC)
 
 
 def _font(size: int) -> ImageFont.FreeTypeFont:

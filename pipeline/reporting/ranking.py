@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.datasets.records import SYNTHETIC_NOTE
+
 
 @dataclass(frozen=True)
 class Figures:
@@ -63,7 +65,7 @@ class Ranking:
     def notes(self) -> list[str]:
         notes = []
         if self.synthetic:
-            notes.append("SYNTHETIC data: this says nothing of real accuracy.")
+            notes.append(SYNTHETIC_NOTE)
         protocol = (
             "The data set's own queries search its gallery" if self.own_queries else "Each image queries the rest"
         )

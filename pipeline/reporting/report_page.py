@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pipeline.heads.calibration import sigmoid
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting import metrics, tables
 from pipeline.reporting.grids import Grid
-from pipeline.reporting.pages import data_url, render
+from pipeline.reporting.pages import data_url, render, thumbnail_url
 from pipeline.reporting.plots import Plot, Stroke
 from pipeline.reporting.results import Evaluation, Result
 
@@ -71,8 +71,8 @@ def tables_page(summary: str, grids: Sequence[Grid], notes: Sequence[str]) -> st
     return render("report.html", summary=summary, grids=grids, notes=notes, heads=[], crops={})
 
 
-def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
-    """`picture` gives an image by its number. Curves and mistakes are those of each row's first seed."""
+def page(evaluation: Evaluation, picture: Callable[[int], Image.Image | bytes]) -> str:
+    """`picture` gives an image, or its file's bytes, by its number. Curves and mistakes are of each first seed."""
     results, table = [seeds[0] for seeds in evaluation.rows], tables.rows(evaluation)
     evaluation = replace(evaluation, results=results)
     mistakes = [list(_worst_mistakes(evaluation, result)) for result in results]
@@ -99,6 +99,6 @@ def page(evaluation: Evaluation, picture: Callable[[int], Image.Image]) -> str:
         heads=heads,
         roc_plots=list(_roc_plots(evaluation)),
         size_plots=list(_size_plots(results)),
-        crops={image: data_url(ImageOps.contain(picture(image), (CROP, CROP)), "jpeg") for image in shown},
+        crops={image: thumbnail_url(picture(image), CROP) for image in shown},
         names={image: os.path.basename(evaluation.dataset.records[image].path) for image in shown},
     )

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from pipeline.datasets.images import decode
 from pipeline.progress import progress
-from pipeline.reporting.explain import fitted
-from pipeline.reporting.pages import data_url, render
+from pipeline.reporting.pages import render, thumbnail_url
 
 CROP = 128  # pixels
 
@@ -19,7 +17,7 @@ def page(matches: Sequence[Any], model: str) -> str:
     crops = []
     with progress("draw", len(paths), "image") as bar:
         for path in paths:
-            crops.append(data_url(fitted(decode(path), CROP)))
+            crops.append(thumbnail_url(path, CROP))
             bar.update()
     return render(
         "search.html",

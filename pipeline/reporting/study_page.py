@@ -1,16 +1,13 @@
 """A study as one HTML page that needs no network: its chart, its table, and its links to review."""
 
-import io
 import os
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from PIL import Image
-
 from pipeline.datasets.best_crops import best_crops
-from pipeline.datasets.images import Unreadable, decode
-from pipeline.reporting.pages import data_url, render
+from pipeline.datasets.images import Unreadable
+from pipeline.reporting.pages import file_url, render, thumbnail_url
 from pipeline.reporting.study import Link, Study
 from pipeline.reporting.study_chart import chart
 from pipeline.storage.files import fingerprint
@@ -25,9 +22,7 @@ def _pictures(paths: list[str], folder: Path) -> list[str]:
     urls = [quote(os.fsencode(os.path.relpath(path, folder).replace(os.sep, "/"))) for path in paths]
     for place, path in enumerate(paths[:MOST_INSIDE]):
         with suppress(Unreadable):
-            image, side = decode(path), LARGE if place < MOST_LARGE else SMALL
-            image.thumbnail((side, side))
-            urls[place] = data_url(image)
+            urls[place] = thumbnail_url(path, LARGE if place < MOST_LARGE else SMALL)
     return urls
 
 
@@ -60,6 +55,6 @@ def page(study: Study, folder: Path) -> str:
         "study.html",
         study=study,
         data=data,
-        chart=data_url(Image.open(io.BytesIO(chart(study))), "png") if study.edges and study.links else None,
+        chart=file_url(chart(study), "png") if study.edges and study.links else None,
         some_outside=len(shown) > MOST_INSIDE,
     )

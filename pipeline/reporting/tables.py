@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.datasets.records import SYNTHETIC_NOTE
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting import grids, metrics
 from pipeline.reporting.csv_text import csv_text
@@ -100,7 +101,7 @@ def notes(table: Sequence[Row]) -> list[str]:
     first = table[0]
     lines = []
     if first["synthetic"]:
-        lines.append("SYNTHETIC data: this shows that the pipeline runs, and says nothing of real accuracy.")
+        lines.append(SYNTHETIC_NOTE)
     lines.append("Figures are percentages, and blank where too few pairs support them. Thresholds come from val.")
     if first["folds"] > 1:
         lines.append(f"Cross-validated by vehicle, in {first['folds']} folds.")

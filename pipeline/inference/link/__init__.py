@@ -116,14 +116,7 @@ def link(
     date_order: str | None = None,
     clock_offset: Duration = 0,
 ) -> Study:
-    """Each camera is a manifest, a folder of track folders, or a folder of crops. Vehicles pass A, then B.
-
-    travel: the least and the greatest travel time, as "30s..10m" or a pair. By default, any.
-    interval: of the summary's rows.
-    reviewed: a CSV file of decisions, as the study's page saves it.
-    date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
-    clock_offset: how far B's clock is ahead of A's. It is taken off travel times.
-    """
+    """As `Verifier.link` describes it."""
     if date_order not in (None, *ORDERS):
         raise SameviewError(f"--date-order is {date_order!r}. Give dmy, mdy or ymd.")
     window = None if travel is None else read_travel(travel)

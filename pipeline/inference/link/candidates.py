@@ -75,7 +75,7 @@ TIMED = Shortlist(pool=1024, timely=64, alike=128)
 
 
 def _highest(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of the highest values, from the top."""
+    """The places of the highest values, from the top. Unlike `ordering.highest`, it takes ties in any order."""
     places = np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
     return places[np.argsort(-values[places], kind="stable")]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline.inference.ordering import ranks
+from pipeline.inference.ordering import highest, ranks
 
 CANDIDATE = np.dtype([("query", "i4"), ("image", "i4"), ("log_odds", "f8"), ("rank", "i4")])
 SHORTLIST = 5
@@ -17,7 +17,7 @@ Score = Callable[[np.ndarray, np.ndarray], np.ndarray]  # log-odds, from places 
 
 def _nearest(similarities: np.ndarray, count: int) -> np.ndarray:
     """(rows, count) columns, from the most similar."""
-    return np.stack([np.argsort(-row, kind="stable")[:count].copy() for row in similarities])
+    return np.stack([highest(row, count) for row in similarities])
 
 
 def _listed(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
