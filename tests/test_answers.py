@@ -282,10 +282,12 @@ def test_the_cache_stays_where_it_was_named(model, cameras, monkeypatch):
     assert (Path("../kept/features").is_dir(), list(Path().iterdir())) == (True, [])
 
 
-def test_the_shortlist_is_the_same_on_torch():
+@pytest.mark.parametrize("patches", [1, 7, 300])
+def test_the_shortlist_is_the_same_compiled_and_on_torch(patches):
     rng = np.random.default_rng(0)
-    a, b = ((rng.normal(size=(n, 7, 5)).astype("f4"), np.full((n, 7), 1 / 7, "f4")) for n in (3, 4))
+    a, b = ((rng.normal(size=(n, patches, 6)).astype("f4"), np.full((n, patches), 1 / patches, "f4")) for n in (3, 4))
     patch_matching.on_torch(a, b, found := np.empty((3, 4), "f4"), "cpu")
+    patch_matching.on_cpu(a, b, compiled := np.empty((3, 4), "f4"))
     cosines = a[0][2] @ b[0][1].T
     assert found[2, 1] == pytest.approx((cosines.max(0).mean() + cosines.max(1).mean()) / 2, abs=1e-5)
-    assert found == pytest.approx(patch_matching.best_matches(np, *a, *b), abs=1e-5)
+    assert found == pytest.approx(compiled, abs=1e-5)

@@ -6,7 +6,7 @@ import re
 import tempfile
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import log
+from pipeline.networks.entry import Module
 from pipeline.networks.notes import home
 from pipeline.networks.presets import Network
 from pipeline.networks.sessions import cpu_session
@@ -61,17 +62,16 @@ def _without_graph_dump() -> Iterator[None]:
             stdout.write(caught.read().partition(b"Torch IR graph")[0])
 
 
-def _export(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
+def export(module: Module, example: Sequence[np.ndarray], any_shape: bool = False) -> bytes:
+    """The graph takes inputs of the example's shapes, unless `any_shape`."""
     import torch
 
-    log.info("Compiling %s for this CPU, once.", network.name)
-    module, inputs = build(network, folder), tuple(torch.tensor(x[:1]) for x in example)
-    if network.in_int8 and network.entry.int8:
-        module = network.entry.int8.convert(module)
-    names, buffer = [f"argument{place}" for place in range(len(inputs))], io.BytesIO()
+    names, buffer = [f"argument{place}" for place in range(len(example))], io.BytesIO()
+    inputs = tuple(map(torch.tensor, example))
+    free = {name: list(range(x.ndim)) for name, x in zip(names, example)} if any_shape else None
     # The tracing exporter takes about a second a network. It warns of fixed shapes, which are what we want.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_graph_dump():
-        torch.onnx.export(module, inputs, buffer, input_names=names, dynamo=False, opset_version=20)  # type: ignore[arg-type]
+        torch.onnx.export(module, inputs, buffer, input_names=names, dynamic_axes=free, dynamo=False, opset_version=20)  # type: ignore[arg-type]
     return buffer.getvalue()
 
 
@@ -84,9 +84,9 @@ def _make_room(needed: int) -> None:
                 path.unlink()
 
 
-def graph_of(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
-    """The network as ONNX, exported once and kept under its own checksum."""
-    stem = f"{network.key}-{_definitions()}"
+def kept_graph(key: str, make: Callable[[], bytes]) -> bytes:
+    """Made once, and kept under its own checksum."""
+    stem = f"{key}-{_definitions()}"
     for path in home().glob(f"{stem}-*.onnx"):
         with suppress(OSError):  # the folder may be read-only
             os.utime(path)
@@ -94,10 +94,23 @@ def graph_of(network: Network, folder: Path | None, example: Sequence[np.ndarray
             graph = path.read_bytes()
             if path.stem == f"{stem}-{zlib.crc32(graph):08x}":
                 return graph
-    graph = _export(network, folder, example)
+    graph = make()
     try:
         _make_room(len(graph))
         write_bytes(home() / f"{stem}-{zlib.crc32(graph):08x}.onnx", graph)
     except OSError as error:
         log.warning("Cannot keep it in %s (%s). Set XDG_CACHE_HOME to a folder with room.", home(), error.strerror)
     return graph
+
+
+def graph_of(network: Network, folder: Path | None, example: Sequence[np.ndarray]) -> bytes:
+    """The network as ONNX, for one item at a time."""
+
+    def make() -> bytes:
+        log.info("Compiling %s for this CPU, once.", network.name)
+        module = build(network, folder)
+        if network.in_int8 and network.entry.int8:
+            module = network.entry.int8.convert(module)
+        return export(module, [x[:1] for x in example])
+
+    return kept_graph(network.key, make)

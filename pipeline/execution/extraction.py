@@ -44,7 +44,7 @@ class Extracted:
     unreadable: dict[int, str]  # and why
 
 
-def _draft(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
+def jpeg_draft(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
     """A JPEG decoded at a half, a quarter or an eighth, and its true size. None if it cannot shrink and keep `side`."""
     with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # `decode` then tells why
         image = Image.open(io.BytesIO(data), formats=["JPEG"])
@@ -56,7 +56,7 @@ def _draft(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None
     return None
 
 
-def _prepared(networks: Sequence[Network], source: File | ImageLike) -> list[Arrays]:
+def prepare_image(networks: Sequence[Network], source: File | ImageLike) -> list[Arrays]:
     """Decodes the image once for all the networks.
 
     One that asks for a draft of a large JPEG gets that, whatever the others ask for. Its features would otherwise
@@ -64,7 +64,7 @@ def _prepared(networks: Sequence[Network], source: File | ImageLike) -> list[Arr
     """
     given = source.read() if isinstance(source, File) else source
     sides = {network.side for network in networks if network.encoder.draft}
-    drafts = {side: _draft(given, side) for side in sides} if isinstance(given, bytes) else {}
+    drafts = {side: jpeg_draft(given, side) for side in sides} if isinstance(given, bytes) else {}
     whole, prepared = None, []
     for network in networks:
         if network.encoder.draft and (draft := drafts.get(network.side)):
@@ -88,7 +88,7 @@ def extract(
         for image in range(len(sources))[batch]:
             asking = np.flatnonzero(wanted[image]).tolist()
             try:
-                prepared = _prepared([networks[number] for number in asking], sources[image])
+                prepared = prepare_image([networks[number] for number in asking], sources[image])
             except Unreadable as error:
                 unreadable[image] = error.reason
                 continue

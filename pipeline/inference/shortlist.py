@@ -35,7 +35,7 @@ def _strongest(appearance: Appearance, images: np.ndarray) -> tuple[np.ndarray, 
     vectors, weights = appearance(images)
     chosen = np.arange(len(images))[:, None], np.argsort(-weights)[:, : patch_matching.PATCHES]
     weights = weights[chosen].astype("f4") + 1e-6
-    return vectors[chosen], weights / weights.sum(1, keepdims=True)
+    return vectors[chosen].astype("f4", copy=False), weights / weights.sum(1, keepdims=True)
 
 
 def similarities(appearance: Appearance, rows: np.ndarray, columns: np.ndarray, device: str) -> np.ndarray:

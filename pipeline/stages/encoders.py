@@ -11,7 +11,7 @@ from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.images import decode
 from pipeline.errors import SameviewError, listing
-from pipeline.execution.extraction import File, _draft
+from pipeline.execution.extraction import File, jpeg_draft
 from pipeline.execution.runner import Resources
 from pipeline.heads.base import Head, Pairs
 from pipeline.inference import image_set
@@ -39,7 +39,7 @@ def image_reader(cache: Cache, run: Run) -> Callable[[int], Image.Image]:
 
     def read(image: int) -> Image.Image:
         data = files[image].read()
-        draft = _draft(data, DRAFT_SIDE)
+        draft = jpeg_draft(data, DRAFT_SIDE)
         return draft[0] if draft else decode(data, files[image].path)
 
     return read

@@ -1,7 +1,5 @@
 """match: pairs of images to pair records in zarr."""
 
-from pathlib import Path
-
 import numpy as np
 
 from pipeline.cache.filling import fill_pairs
@@ -10,10 +8,9 @@ from pipeline.cache.state import MatchOptions
 from pipeline.errors import log
 from pipeline.execution.runner import Resources
 from pipeline.networks import weights
-from pipeline.protocol.pairs import draw_pairs
-from pipeline.stages.choices import Changes, last_draw, match_options
+from pipeline.stages.choices import Changes, match_options
 from pipeline.stages.leaks import refuse_seen_vehicles
-from pipeline.stages.pairs import describe, users_pairs
+from pipeline.stages.pairs import choose_pairs, describe
 
 
 def match(cache: Cache, resources: Resources, given: MatchOptions, changes: Changes | None = None) -> np.ndarray:
@@ -21,19 +18,12 @@ def match(cache: Cache, resources: Resources, given: MatchOptions, changes: Chan
     cache.last_extract()  # before a lock makes the folder
     with cache.writing():
         options = match_options(cache.state, given, changes or Changes())
-        assert options.protocol
         dataset, networks = cache.extracted()
         resources = cache.adopt_weights(resources)
         networks = weights.with_matcher(networks, options.layers, options.k, resources.weights)
         stored = cache.stored(networks, dataset.digests)
 
-        if options.pairs:
-            pairs = users_pairs(Path(options.pairs), dataset, cache)
-        elif (kept := last_draw(cache, dataset, options.protocol)) is not None:
-            pairs = kept
-        else:
-            pairs = draw_pairs(dataset.records, options.protocol, lambda i: stored.features("thumbnail", np.array(i)))
-        pairs["images"].sort(axis=1)  # (A, B) and (B, A) are one entry
+        pairs = choose_pairs(cache, dataset, options, lambda images: stored.features("thumbnail", np.array(images)))
         refuse_seen_vehicles(cache, dataset, networks.backbone, pairs)
         assert networks.matcher
         settings = "".join(f", {name} {value}" for name, value in networks.matcher.options.items() if value)

@@ -14,7 +14,7 @@ from pipeline.cache.state import MatchOptions
 from pipeline.datasets.images import THUMBNAIL, Unreadable, decode, square
 from pipeline.datasets.records import Dataset
 from pipeline.errors import log
-from pipeline.execution.extraction import File, _prepared
+from pipeline.execution.extraction import File, prepare_image
 from pipeline.progress import progress
 from pipeline.protocol.colours import Thumbnails
 from pipeline.stages.choices import Changes, last_pairs, match_options
@@ -55,7 +55,7 @@ def _thumbnails(cache: Cache, dataset: Dataset) -> Thumbnails:
         record = dataset.records[image]
         if not backbone:
             return square(decode(record.path), THUMBNAIL)
-        return _prepared([backbone], File(record.path, record.digest))[0]["thumbnail"]
+        return prepare_image([backbone], File(record.path, record.digest))[0]["thumbnail"]
 
     return lambda images: np.stack([thumbnail(image) for image in images])
 

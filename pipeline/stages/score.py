@@ -93,7 +93,7 @@ def _require_fair(files: Sequence[Path], folds: int, pretrained: bool) -> None:
     if len(files) != folds and not pretrained:
         raise SameviewError(
             f"These pairs have {folds} folds, and each tests vehicles that the others train on. Train the tool on each "
-            f"fold's `train` rows of `sameview pairs DATA --folds {folds}`, and give --from {folds} times, in the "
+            f"fold's `train` rows of `sameview pairs DATA`, and give --from {folds} times, in the "
             "order of the folds. If it learned nothing from these vehicles, give one file and --pretrained."
         )
     if len(files) == 1:

@@ -4,12 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.execution.patch_matching import PATCHES, best_matches
+from pipeline.execution.patch_matching import PATCHES
 from pipeline.heads import training
 from pipeline.heads.base import Job
 from pipeline.heads.patches.examples import Examples
 from pipeline.networks.patches.encoder import Described, PatchEncoder, as_channels
 from pipeline.networks.patches.judge import DETAIL_MAPS, PatchJudge
+from pipeline.networks.similarity import BestMatches
 
 ENCODER_RATE, JUDGE_RATE = 2e-3, 3e-3
 TRUNK_RATE = 0.007  # of each tensor's own size
@@ -52,7 +53,7 @@ def _similarities(crops: Described) -> Tensor:
     weights, chosen = crops.weights.topk(PATCHES)
     weights = weights / weights.sum(1, keepdim=True)
     patches = crops.patches.take_along_dim(chosen[..., None], 1)
-    return best_matches(torch, patches[::2], weights[::2], patches[1::2], weights[1::2]).float()
+    return BestMatches()(patches[::2], weights[::2], patches[1::2], weights[1::2]).float()
 
 
 def _pair_loss(judge: PatchJudge, crops: Described) -> Tensor:
