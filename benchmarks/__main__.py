@@ -6,10 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-SPEED = ("stages", "answers", "commands", "crops", "day", "dictionary", "scale", "kills")
+SPEED = ("stages", "answers", "rivals", "commands", "crops", "day", "dictionary", "scale", "kills")
 ACCURACY = ("accuracy", "patches", "link", "table1")
 PARTS = (*SPEED, *ACCURACY)
-ON_REAL_WEIGHTS = (*ACCURACY, "commands", "day", "dictionary")  # the others may fill in with random ones
+ON_REAL_WEIGHTS = (*ACCURACY, "rivals", "commands", "day", "dictionary")  # the others may fill in with random ones
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(unknown)}")
-    if not given.data and (real := set(given.parts) & set(ACCURACY)):
+    if not given.data and (real := set(given.parts) & {*ACCURACY, "rivals"}):
         parser.error(f"{', '.join(sorted(real))} needs real crops: give DATA")
 
     from benchmarks.seeded import save_weights

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.processes import SAMEVIEW, measure
-from benchmarks.timing import STOCK_THREADS, machine, ratio, show, timed
+from benchmarks.timing import STOCK_THREADS, each_device, ratio, show, timed
 from pipeline import Verifier
 from pipeline.datasets.layouts import read_dataset
 from pipeline.reporting.csv_text import csv_text
@@ -42,9 +42,6 @@ def _rows(data: Path, folder: Path, weights: Path, turns: int, device: str) -> l
 
 def run(data: Path, folder: Path, weights: Path, turns: int) -> None:
     """The built-in model needs the real ResNet-18, from SAMEVIEW_WEIGHTS or the hub. The stock way takes `weights`."""
-    import torch
-
-    for device in ["cpu", *(["cuda:0"] if torch.cuda.is_available() else [])]:
-        name = machine() if device == "cpu" else torch.cuda.get_device_name(device)
+    for device, name in each_device().items():
         header = ["Work", "Stock, s", "Ours, s", "Ratio (range)"]
         show(f"The built-in model on {name}; {turns} turns", header, _rows(data, folder, weights, turns, device))

@@ -3,7 +3,6 @@
 The networks are transformers' and kornia's own. The tests use them as the reference, too.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,12 +20,12 @@ from transformers import ResNetConfig, ResNetModel, SuperPointConfig, SuperPoint
 
 from benchmarks.timing import timed
 from pipeline.networks.features import Arrays
-from pipeline.networks.loading import load_weights
+from pipeline.networks.loading import load_weights, renamed
 from pipeline.networks.locating import locate
 from pipeline.networks.presets import PRESETS
 from pipeline.networks.superpoint import BORDER, RADIUS, THRESHOLD
 from pipeline.networks.table import NETWORKS, superpoint
-from pipeline.networks.vision import RESNET_RENAMES
+from pipeline.networks.vision import renamed_resnet
 
 BACKBONE_SIZE = 256
 TRIAL_SECONDS = 0.7  # for each setting of each network
@@ -47,22 +46,19 @@ class Setting:
         return f"{self.batch} at a time{', channels-last' if self.channels_last else ''}"
 
 
-def _renamed(key: str, renames: Iterable) -> str:
-    for pattern, replacement in renames:
-        key = re.sub(pattern, replacement, key)
-    return key
-
-
 def _batches(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _numpy(named: dict[str, torch.Tensor]) -> Arrays:
-    return {name: tensor.cpu().numpy() for name, tensor in named.items()}
+    return {name: (x.float() if x.dtype == torch.bfloat16 else x).cpu().numpy() for name, x in named.items()}
 
 
 class Stock:
-    """`adaptive` leaves LightGlue as it comes, with early exit and pruning. Otherwise all points pass 9 layers."""
+    """`adaptive` leaves LightGlue as it comes, with early exit and pruning. Otherwise all points pass 9 layers.
+
+    `bfloat16` runs ResNet-50 and LightGlue under torch's autocast, which is the stock way's own lower precision.
+    """
 
     def __init__(
         self,
@@ -71,11 +67,12 @@ class Stock:
         device: str = "cpu",
         size: int | None = None,
         adaptive: bool = False,
+        bfloat16: bool = False,
     ) -> None:
         self.preset, self.weights, self.device = PRESETS[preset], weights, device
         defaults = NETWORKS[str(self.preset.detector)].defaults
         self.size, self.points = size or defaults["size"], defaults["points"]
-        self.adaptive = adaptive
+        self.adaptive, self.bfloat16 = adaptive, bfloat16
         self.settings: dict[str, Setting] = {}  # of `resnet`, `detector` and `matcher`, once they are tuned
 
     def _state(self, name: str) -> dict[str, torch.Tensor]:
@@ -84,13 +81,13 @@ class Stock:
     def _loaded(self, module: torch.nn.Module, name: str, renames: Iterable) -> torch.nn.Module:
         """`renames` lead from the module's names to ours."""
         state = self._state(name)
-        module.load_state_dict({key: state[_renamed(key, renames)] for key in module.state_dict()})
+        module.load_state_dict({key: state[renamed(key, renames)] for key in module.state_dict()})
         return module.eval().to(self.device)
 
     @cached_property
     def resnet(self) -> torch.nn.Module:
         module = ResNetModel(ResNetConfig())
-        module.load_state_dict({_renamed(key, RESNET_RENAMES): tensor for key, tensor in self._state("resnet").items()})
+        module.load_state_dict(renamed_resnet(self._state("resnet")))
         return module.eval().to(self.device)  # type: ignore[arg-type]
 
     @cached_property
@@ -118,7 +115,7 @@ class Stock:
     def _pool(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:
         mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=self.device)[..., None, None]
         pooled = self.resnet((self._pixels(images, BACKBONE_SIZE, setting) - mean) / std).pooler_output
-        return [{"pooled": vector} for vector in pooled.flatten(1).cpu().numpy()]
+        return [{"pooled": vector} for vector in pooled.flatten(1).float().cpu().numpy()]
 
     def _detect(self, images: Sequence[Image.Image], setting: Setting) -> list[Arrays]:
         if self.preset.detector == "aliked":
@@ -169,7 +166,8 @@ class Stock:
             "matcher": self._glue,
         }
         setting = self.settings.get(network, Setting())
-        return [record for batch in _batches(items, setting.batch) for record in steps[network](batch, setting)]
+        with torch.autocast(self.device.split(":")[0], torch.bfloat16, self.bfloat16 and network != "detector"):
+            return [record for batch in _batches(items, setting.batch) for record in steps[network](batch, setting)]
 
     def _use(self, network: str, setting: Setting) -> None:
         self.settings[network] = setting

@@ -34,11 +34,11 @@ class Settings:
         return ", ".join(f"{name}={value}" for name, value in given.items()) or "defaults"
 
 
-# Each takes about 30 minutes of one core on the open set, whose vehicles have two images each.
+# Each takes a little over 30 minutes of one core on the open set, whose vehicles have two images each.
 RIVALS = {
-    "bot-full": Settings({"size": 128, "instances": 2}, epochs=80),
-    "transreid": Settings({"size": 128, "instances": 2}, epochs=35),
-    "dcc": Settings({"size": 128, "batch": 16}, epochs=38),
+    "bot-full": Settings({"size": 128, "instances": 2}, epochs=120),
+    "transreid": Settings({"size": 128, "instances": 2}, epochs=48),
+    "dcc": Settings({"size": 128, "batch": 16}, epochs=64),
 }
 
 
@@ -55,11 +55,18 @@ def _rows(cache: Cache, tested: np.ndarray) -> Iterator[list[str]]:
         yield [head, *(f"{100 * figure:.1f}" for figure in figures), f"{seconds:,.0f}", str(settings)]
 
 
-def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
-    """Trains each head once, whatever `turns` is."""
+def fill_cache(data: Path, folder: Path, weights: Path | None) -> Cache:
+    """`cache` in that folder, with the table's pairs."""
     resources, cache = Resources(weights), Cache(folder / "cache")
     extract(write_split(folder / "split.csv", read_dataset(data).records, SEEN_TYPES), cache, resources, "aliked")
-    pairs = match(cache, resources, MatchOptions(Protocol(easy_types=SEEN_TYPES)))
+    match(cache, resources, MatchOptions(Protocol(easy_types=SEEN_TYPES)))
+    return cache
+
+
+def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
+    """Trains each head once, whatever `turns` is."""
+    cache = fill_cache(data, folder, weights)
+    pairs = cache.run().pairs
     seen, unseen = ((pairs["split"] == split).sum() for split in (EASY, HARD))
     show(
         f"In %, on {seen} pairs of seen types and {unseen} of unseen ones, on {machine()}",

@@ -104,3 +104,14 @@ def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
     print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def each_device() -> dict[str, str]:
+    """The CPU, and the first card if there is one, each with its description."""
+    import torch
+
+    found = {"cpu": f"{machine()} with {torch.backends.cpu.get_cpu_capability()}"}
+    if torch.cuda.is_available():
+        return found | {"cuda:0": torch.cuda.get_device_name(0)}
+    print("\nThere is no CUDA device, so the GPU is not measured.")
+    return found

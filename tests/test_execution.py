@@ -16,7 +16,7 @@ from pipeline.cache.folder import Cache
 from pipeline.errors import SameviewError
 from pipeline.execution import devices, runtime
 from pipeline.execution.eager import Eager
-from pipeline.execution.runner import Resources
+from pipeline.execution.runner import Resources, Work
 from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.presets import PRESETS, Network, Networks, Preset
@@ -219,3 +219,9 @@ def test_pairs_of_files_are_matched_once(toy, monkeypatch):
     assert np.array_equal(images.pair_records(pairs, Resources(), cache)("matches", np.arange(4)), expected)
     monkeypatch.delattr(features, "match")
     assert np.array_equal(images.pair_records(pairs[1::2], Resources(), cache)("matches", np.arange(2)), expected[1::2])
+
+
+def test_a_gpu_gets_whole_batches_of_pairs(toy):
+    work = Work([toy.matcher], 512, print, print)
+    assert [len(share) for share in work.shares(16, on_gpu=True)] == [256, 256]
+    assert len(work.shares(16, on_gpu=False)) == 16

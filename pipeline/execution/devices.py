@@ -85,15 +85,19 @@ def devices(asked: str) -> list[str]:
     return list(_found(asked))
 
 
+def has_bfloat16(device: str) -> bool:
+    import torch
+
+    if device == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 def training_precision(device: str) -> Any:
     """bfloat16 where the hardware has it, and float32 elsewhere."""
     import torch
 
-    if device == "cpu":
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    else:
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.autocast(device.split(":")[0], torch.bfloat16, enabled=native)
+    return torch.autocast(device.split(":")[0], torch.bfloat16, enabled=has_bfloat16(device))
 
 
 def is_out_of_memory(error: Exception) -> bool:

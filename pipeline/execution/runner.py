@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeline.errors import SameviewError, log
 from pipeline.execution.devices import devices
-from pipeline.execution.runtime import Engine, Tick, engines
+from pipeline.execution.runtime import GPU_PAIRS, Engine, Tick, engines
 from pipeline.networks.entry import Arrays
 from pipeline.networks.features import stack
 from pipeline.networks.presets import Network
@@ -56,6 +56,8 @@ class Work(Generic[T]):
     def shares(self, workers: int, on_gpu: bool) -> list[np.ndarray]:
         """Even shares that keep every worker busy, each under a minute's work."""
         network = slowest(self.networks)
+        if on_gpu and network.takes_pairs:  # they need no decoding, so more tasks would only mean smaller batches
+            workers = min(workers, math.ceil(self.items / GPU_PAIRS))
         most = min(network.entry.items_a_minute(network.options) * (GPU_SPEED if on_gpu else 1), LARGEST_SHARD)
         rounds = math.ceil(self.items / most / workers)
         return np.array_split(np.arange(self.items), min(self.items, workers * rounds))

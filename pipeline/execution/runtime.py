@@ -20,6 +20,7 @@ Tick = Callable[[int], object]  # is told how many more items are done
 
 MOST_LOADED = 8  # networks held in memory for each device
 MOST_LANES = 16  # tasks at once on a device; more would only wait for the GIL
+GPU_PAIRS = 256  # in a batch
 
 _loaded: dict[str, dict[tuple[str, str, int], Loaded]] = {}  # by device, with the longest unused first
 _loading = threading.Lock()
@@ -73,7 +74,7 @@ class Engine:
         """Items to hand over at once. On a CPU, that only spreads Python's share over several quick ones."""
         on_cpu = devices(self.device)[0] == "cpu"
         if network.takes_pairs:
-            return 8 if on_cpu else 256
+            return 8 if on_cpu else GPU_PAIRS
         if (fixed := fixed_batch(network)) > 1:
             return fixed
         return max(1, (2**17 if on_cpu else 2**23) // max(network.side, 128) ** 2)

@@ -103,6 +103,8 @@ class Head(ABC):
     reads_images = False
     # Whether `--epochs` means anything to it.
     takes_epochs = False
+    # The most pairs that `score` is given, whose arrays are then in memory together.
+    pairs_at_once = 128
 
     def __init__(self, options: Any) -> None:
         self.options = options

@@ -44,7 +44,7 @@ class DRnet(Head):
 
     log_odds = True
     takes_epochs = True
-    # The torch module that `fit` left, or for a loaded model the compiled network, which needs no torch.
+    # The torch module during `fit`, and afterwards the compiled network, which needs no torch.
     _run: Callable[[Inputs], np.ndarray] | None = None
 
     def _inputs(self, pairs: Pairs) -> Inputs:
@@ -106,6 +106,7 @@ class DRnet(Head):
             validate=validation_loss,
         )
         self.arrays = {name: tensor.cpu().numpy() for name, tensor in net.state_dict().items()}
+        self._run = None  # so the report scores as the model file will, and the first `verify` finds it compiled
 
     def score(self, pairs: Pairs) -> np.ndarray:
         inputs = self._inputs(pairs)

@@ -58,7 +58,7 @@ class Model:
             no_vehicle = (log_odds - 3 * LIMIT) / 4
             return np.choose(flaw, [log_odds, undecided, no_vehicle, -LIMIT])
 
-        return pairs.map(of_batch) if len(pairs) else np.empty(0)
+        return pairs.map(of_batch, self.head.pairs_at_once) if len(pairs) else np.empty(0)
 
     @property
     def version(self) -> str:

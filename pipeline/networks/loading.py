@@ -4,7 +4,7 @@ import pickle
 import re
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -53,18 +53,22 @@ def _is_used(key: str, source: Source) -> bool:
     return not (re.fullmatch(COUNTERS, key) or re.fullmatch(source.unused, key))
 
 
-def _renamed(state: State, source: Source) -> State:
-    renamed = {}
+def renamed(key: str, renames: Iterable[tuple[str, str]]) -> str:
+    for pattern, replacement in renames:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
+def _by_our_names(state: State, source: Source) -> State:
+    ours = {}
     for key, tensor in state.items():
-        key = str(key).removeprefix("module.")  # as DataParallel saves it
-        for pattern, replacement in source.renames:
-            key = re.sub(pattern, replacement, key)
+        key = renamed(str(key).removeprefix("module."), source.renames)  # DataParallel saves with that prefix
         if _is_used(key, source):
-            renamed[key] = tensor.float()
+            ours[key] = tensor.float()
     try:
-        return source.convert(dict(renamed))
+        return source.convert(dict(ours))
     except (KeyError, RuntimeError):  # the strict check then names what does not fit
-        return renamed
+        return ours
 
 
 def _faults(given: State, own: State, required: list[str]) -> list[str]:
@@ -77,7 +81,7 @@ def load_weights(entry: Entry, path: Path, options: Options | None = None) -> tu
     """The module that owns this file's tensors, loaded, and their fingerprint, which is the same for every layout."""
     source = entry.source
     assert source
-    state, module = _renamed(_read(path), source), entry.build(entry.defaults | (options or {}))
+    state, module = _by_our_names(_read(path), source), entry.build(entry.defaults | (options or {}))
     own = module.state_dict()
     if faults := _faults(state, own, [key for key in own if _is_used(key, source)]):
         raise SameviewError(

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from pipeline.errors import SameviewError, listing
 from pipeline.networks.backbones.choice import PIXELS
 from pipeline.networks.entry import IMAGENET, Options
-from pipeline.networks.loading import State, load_weights
+from pipeline.networks.loading import State, load_weights, renamed
 from pipeline.networks.locating import cause, locate
 from pipeline.networks.model_folders import CONFIG, PREPROCESSOR, TENSORS, model_files, model_folder
 from pipeline.networks.resnet import imagenet_input
@@ -164,12 +164,7 @@ def _normalisation(folder: Path, unstated: Options | None) -> Options:
 
 def renamed_resnet(state: State) -> State:
     """The tensors of timm's or torchvision's ResNet, under the names that transformers gives them."""
-    renamed = {}
-    for key, tensor in state.items():
-        for pattern, replacement in RESNET_RENAMES:
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = tensor
-    return renamed
+    return {renamed(key, RESNET_RENAMES): tensor for key, tensor in state.items()}
 
 
 def _timm_resnet(architecture: str, state: State) -> tuple[Options, State]:

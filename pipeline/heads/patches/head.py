@@ -41,6 +41,7 @@ class Patches(Head):
     log_odds = True
     reads_images = True
     takes_epochs = True
+    pairs_at_once = 2048  # `score` shares them among the cores, and each reads a batch at a time
 
     def _start(self) -> "Patches":
         model = Model.load(BUILT_IN if self.options.start.lower() == "built-in" else Path(self.options.start))

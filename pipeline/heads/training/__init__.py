@@ -82,7 +82,8 @@ def train(
     with enough_memory(device):
         if job.checkpoint and state.resume(job.checkpoint):
             log.info("Resuming in epoch %d.", state.step // schedule.steps + 1)
-        next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS
+        start = time.monotonic()
+        next_checkpoint = start + CHECKPOINT_SECONDS
         with (
             ReadAhead(loads(state.step), readers) as data,
             progress("train", schedule.total, "step", state.step) as bar,
@@ -100,8 +101,12 @@ def train(
                 if job.checkpoint and (now := time.monotonic()) >= next_checkpoint:
                     state.save(job.checkpoint)
                     next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS * max(1, time.monotonic() - now)
+        seconds, waiting = time.monotonic() - start, 100 * data.waiting
         log.info(
-            "Trained for %d steps, with %.0f%% of the time spent waiting for data.", state.step, 100 * data.waiting
+            "Trained to step %d in %.1f s, with %.0f%% of the time spent waiting for data.",
+            state.step,
+            seconds,
+            waiting,
         )
 
     if state.best_weights:

@@ -1,0 +1,51 @@
+"""What the heads that train from images cost on each device: an epoch, its memory, and then a search."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.processes import SAMEVIEW, Usage, measure
+from benchmarks.table1 import RIVALS, Settings, fill_cache
+from benchmarks.timing import each_device, show
+from pipeline.datasets.layouts import read_dataset
+from pipeline.heads import FROM_IMAGES
+from pipeline.reporting.csv_text import csv_text
+from pipeline.storage.usage import size_text
+
+EPOCHS = 2
+SEARCHED = 100  # crops on each side
+HEADER = [
+    "Head",
+    "Options",
+    "An epoch, s",
+    "Waiting for data, %",
+    "Peak memory",
+    "A first search, s",
+]
+
+
+def _rows(folder: Path, weights: Path | None, device: str) -> Iterator[list[object]]:
+    def command(*words: object) -> Usage:
+        return measure(
+            *SAMEVIEW, *words, "--device", device, *(["--weights", weights] if weights else []), folder=folder
+        )
+
+    for head in FROM_IMAGES:
+        # A GPU takes the authors' settings, and a CPU those of Table 1.
+        settings = Settings(RIVALS[head].options if head in RIVALS and device == "cpu" else {})
+        options = [f"--option={name}={value}" for name, value in settings.options.items()]
+        trained = command("train", "--head", head, *options, "--epochs", EPOCHS, "--out", head)
+        [(seconds, waiting)] = re.findall(r"in ([\d.]+) s, with (\d+)% of the time", trained.log)
+        searched = command("search", "0.csv", "1.csv", "--model", head, "--cache", f"{head}-{device[:3]}")
+        epoch = f"{float(seconds) / EPOCHS:.1f}"
+        yield [head, settings, epoch, waiting, size_text(trained.peak), f"{searched.seconds:.1f}"]
+
+
+def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
+    """Trains each head once on each device, whatever `turns` is."""
+    fill_cache(data, folder, weights)
+    paths = [record.path for record in read_dataset(data).records]
+    for side, listed in enumerate((paths[:SEARCHED], paths[-SEARCHED:])):
+        (folder / f"{side}.csv").write_text(csv_text(["path"], zip(listed)))
+    for device, name in each_device().items():
+        show(f"Training from images on {name}", HEADER, _rows(folder, weights, device))
