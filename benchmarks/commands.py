@@ -71,8 +71,8 @@ def _lay_out(case: Case, records: list[Record], folder: Path) -> None:
         "listed.csv": csv_text(["image0", "image1"], ((a[0], b[0]) for a, b in zip(firsts, seconds))),
     }
     for camera, side in enumerate((firsts, seconds)):  # a vehicle every 3 s, which takes a minute or so
-        sightings = ((path, 3 * vehicle + camera * (60 + vehicle % 11)) for path, vehicle, *_ in side)
-        lists[f"camera{camera}.csv"] = csv_text(["path", "time"], sightings)
+        passages = ((path, 3 * vehicle + camera * (60 + vehicle % 11)) for path, vehicle, *_ in side)
+        lists[f"camera{camera}.csv"] = csv_text(["path", "time"], passages)
     for name, text in lists.items():
         (folder / name).write_text(text)
 

@@ -14,21 +14,14 @@ from pipeline.storage.usage import size_text
 
 EPOCHS = 2
 SEARCHED = 100  # crops on each side
-HEADER = [
-    "Head",
-    "Options",
-    "An epoch, s",
-    "Waiting for data, %",
-    "Peak memory",
-    "A first search, s",
-]
+HEADER = ["Head", "Options", "An epoch, s", "Waiting for data, %", "Peak memory", "A search, s"]
 
 
 def _rows(folder: Path, weights: Path | None, device: str) -> Iterator[list[object]]:
-    def command(*words: object) -> Usage:
-        return measure(
-            *SAMEVIEW, *words, "--device", device, *(["--weights", weights] if weights else []), folder=folder
-        )
+    shared = ["--device", device, *(["--weights", str(weights)] if weights else [])]
+
+    def command(*words: object, cache: str = "cache") -> Usage:
+        return measure(*SAMEVIEW, *words, *shared, "--cache", cache, folder=folder)
 
     for head in FROM_IMAGES:
         # A GPU takes the authors' settings, and a CPU those of Table 1.
@@ -36,7 +29,7 @@ def _rows(folder: Path, weights: Path | None, device: str) -> Iterator[list[obje
         options = [f"--option={name}={value}" for name, value in settings.options.items()]
         trained = command("train", "--head", head, *options, "--epochs", EPOCHS, "--out", head)
         [(seconds, waiting)] = re.findall(r"in ([\d.]+) s, with (\d+)% of the time", trained.log)
-        searched = command("search", "0.csv", "1.csv", "--model", head, "--cache", f"{head}-{device[:3]}")
+        searched = command("search", "0.csv", "1.csv", "--model", head, cache=f"{head}-{device[:3]}")
         epoch = f"{float(seconds) / EPOCHS:.1f}"
         yield [head, settings, epoch, waiting, size_text(trained.peak), f"{searched.seconds:.1f}"]
 

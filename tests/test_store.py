@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from pipeline.datasets.embeddings import read_embeddings
 from pipeline.errors import SameviewError
 from pipeline.storage import shards
 from pipeline.storage.files import files_in, read_arrays, remove, write_arrays
@@ -122,3 +123,10 @@ def test_no_flipped_bit_changes_the_arrays_that_are_read():
             path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
             if found := read_arrays(path):  # the bit was one that means nothing
                 np.testing.assert_equal(found, ("about", written))
+
+
+def test_embeddings_with_a_damaged_header_are_refused(tmp_path):
+    np.savez(path := tmp_path / "tool.npz", paths=["a.jpg"] * 4000, embeddings=np.ones((4000, 8)))
+    path.write_bytes(path.read_bytes().replace(b"(4000, 8)", b"(4000, 8("))
+    with pytest.raises(SameviewError, match="must hold `paths`"):
+        read_embeddings(path)

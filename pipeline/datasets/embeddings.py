@@ -8,15 +8,17 @@ import numpy as np
 
 from pipeline.datasets.tables import ImagePaths
 from pipeline.errors import SameviewError
+from pipeline.storage.files import ARCHIVE_ERRORS, read_member
 
 
 def read_embeddings(path: Path) -> tuple[list[str], np.ndarray]:
     """An .npz file's `paths`, made absolute, and its `embeddings`, a row for each."""
     try:
-        with path.open("rb") as file, np.load(file) as members:
-            names, embeddings = members["paths"], members["embeddings"].astype("f4", copy=False)
+        with zipfile.ZipFile(path) as archive:
+            names, embeddings = read_member(archive, "paths"), read_member(archive, "embeddings")
+        embeddings = embeddings.astype("f4", copy=False)
         usable = names.ndim == 1 and embeddings.ndim == 2 and len(names) == len(embeddings) and names.dtype.kind in "SU"
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+    except (TypeError, *ARCHIVE_ERRORS):
         usable = False
     if not usable or not np.isfinite(embeddings).all():
         raise SameviewError(

@@ -212,7 +212,7 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
 def decode(source: ImageLike | bytes, name: object = "the image", least_side: int | None = None) -> Image.Image:
     """Upright 8-bit RGB. Whatever cannot become that raises `Unreadable`, with the cause.
 
-    With `least_side`, which is only for display, a large JPEG file is decoded at a fraction of its size.
+    With `least_side`, a large JPEG file is decoded at a fraction of its size, but no smaller than that.
     """
     if isinstance(source, str | os.PathLike):
         source, name = read_bytes(source), source

@@ -44,7 +44,7 @@ class Extracted:
     unreadable: dict[int, str]  # and why
 
 
-def jpeg_draft(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
+def _draft(data: bytes, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
     """A JPEG decoded at a half, a quarter or an eighth, and its true size. None if it cannot shrink and keep `side`."""
     with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # `decode` then tells why
         image = Image.open(io.BytesIO(data), formats=["JPEG"])
@@ -64,7 +64,7 @@ def prepare_image(networks: Sequence[Network], source: File | ImageLike) -> list
     """
     given = source.read() if isinstance(source, File) else source
     sides = {network.side for network in networks if network.encoder.draft}
-    drafts = {side: jpeg_draft(given, side) for side in sides} if isinstance(given, bytes) else {}
+    drafts = {side: _draft(given, side) for side in sides} if isinstance(given, bytes) else {}
     whole, prepared = None, []
     for network in networks:
         if network.encoder.draft and (draft := drafts.get(network.side)):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,7 @@ from pipeline.inference.scoring import FLAWS, PathLike, Scorer, load_scorer
 from pipeline.inference.search import Images, Match, search
 
 if TYPE_CHECKING:
+    from pipeline.inference.link.durations import Duration, Travel
     from pipeline.reporting.study import Study
 
 
@@ -152,17 +153,27 @@ class Verifier:
         """
         return search(self._scorer, query, gallery, top, one_to_one, self._rate)
 
-    def link(self, a: PathLike, b: PathLike, **options: Any) -> "Study":
+    def link(
+        self,
+        a: PathLike,
+        b: PathLike,
+        *,
+        travel: "Travel | None" = None,
+        interval: "Duration" = "15m",
+        reviewed: PathLike | None = None,
+        date_order: str | None = None,
+        clock_offset: "Duration" = 0,
+    ) -> "Study":
         """The vehicles that passed camera A and then B, with their travel times.
 
         Each camera is a manifest, a folder of track folders, or a folder of crops. The options are the command's:
 
         travel: the least and the greatest travel time, as "30s..10m" or a pair. By default, any.
-        interval: of the summary's rows. By default, "15m".
+        interval: of the summary's rows.
         reviewed: a CSV file of decisions, as the study's page saves it.
         date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
         clock_offset: how far B's clock is ahead of A's. It is taken off travel times.
         """
         from pipeline.inference.link import link
 
-        return link(self._scorer, a, b, **options)
+        return link(self._scorer, a, b, travel, interval, reviewed, date_order, clock_offset)

@@ -4,7 +4,7 @@ import pickle
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -53,7 +53,7 @@ def _is_used(key: str, source: Source) -> bool:
     return not (re.fullmatch(COUNTERS, key) or re.fullmatch(source.unused, key))
 
 
-def renamed(key: str, renames: Iterable[tuple[str, str]]) -> str:
+def renamed(key: str, renames: Iterable[tuple[str, str | Callable[[re.Match[str]], str]]]) -> str:
     for pattern, replacement in renames:
         key = re.sub(pattern, replacement, key)
     return key

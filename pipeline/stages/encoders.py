@@ -11,7 +11,7 @@ from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.images import decode
 from pipeline.errors import SameviewError, listing
-from pipeline.execution.extraction import File, jpeg_draft
+from pipeline.execution.extraction import File
 from pipeline.execution.runner import Resources
 from pipeline.heads.base import Head, Pairs
 from pipeline.inference import image_set
@@ -36,13 +36,7 @@ def image_reader(cache: Cache, run: Run) -> Callable[[int], Image.Image]:
     """Reads an image by its number. All of the run's are checked now, so that no training ends in a refusal."""
     require_images(cache, run, np.unique(run.pairs["images"]))
     files = [File(record.path, record.digest) for record in run.dataset.records]
-
-    def read(image: int) -> Image.Image:
-        data = files[image].read()
-        draft = jpeg_draft(data, DRAFT_SIDE)
-        return draft[0] if draft else decode(data, files[image].path)
-
-    return read
+    return lambda image: decode(files[image].read(), files[image].path, DRAFT_SIDE)
 
 
 def as_head_reads(head: Head, pairs: Pairs, cache: Cache, run: Run, resources: Resources) -> Pairs:

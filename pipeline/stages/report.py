@@ -10,7 +10,7 @@ from PIL import Image
 
 from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
-from pipeline.datasets.images import decode, digest, read_bytes
+from pipeline.datasets.images import digest, read_bytes
 from pipeline.errors import SameviewError
 from pipeline.networks.presets import PRESETS
 from pipeline.protocol.pairs import TRAIN
@@ -38,12 +38,12 @@ def report(cache: Cache, form: str = "table", results: Sequence[Result] = (), ea
 
     from pipeline.reporting.report_page import page
 
-    def picture(image: int) -> Image.Image:
+    def picture(image: int) -> Image.Image | bytes:
         """The file if it is still what was scored, and otherwise the cache's thumbnail."""
         record = run.dataset.records[image]
         with suppress(SameviewError):
             if digest(data := read_bytes(record.path)) == record.digest:
-                return decode(data)
+                return data
         return Image.fromarray(features("thumbnail", np.array(image)))
 
     with cache.reading():

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+ARCHIVE_ERRORS = (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 TEMPORARY = re.compile(r"\.sameview-[0-9a-f]{32}\.tmp")
 SETTLED_NS = 2 * 10**9  # a file this young could change again within its clock's tick
 CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF)
@@ -133,15 +134,19 @@ def write_arrays(path: Path, about: Any, **arrays: np.ndarray) -> None:
         publish(written, path)
 
 
+def read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """Of an .npz. It is read whole, so that its checksum is tested before numpy believes its header."""
+    return np.load(io.BytesIO(archive.read(f"{name}.npy")))
+
+
 def read_arrays(path: Path, only: Sequence[str] | None = None) -> tuple[Any, dict[str, np.ndarray]] | None:
     """What `write_arrays` wrote, or None if the file is missing or damaged."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()] if only is None else ["about", *only]
-            # Read whole, so that the checksum is tested before numpy believes a member's header.
-            arrays = {name: np.load(io.BytesIO(archive.read(f"{name}.npy"))) for name in names}
+            arrays = {name: read_member(archive, name) for name in names}
         return json.loads(arrays.pop("about").tobytes()), arrays
     except PermissionError:
         raise
-    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except (OSError, *ARCHIVE_ERRORS):
         return None

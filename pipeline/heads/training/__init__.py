@@ -101,13 +101,8 @@ def train(
                 if job.checkpoint and (now := time.monotonic()) >= next_checkpoint:
                     state.save(job.checkpoint)
                     next_checkpoint = time.monotonic() + CHECKPOINT_SECONDS * max(1, time.monotonic() - now)
-        seconds, waiting = time.monotonic() - start, 100 * data.waiting
-        log.info(
-            "Trained to step %d in %.1f s, with %.0f%% of the time spent waiting for data.",
-            state.step,
-            seconds,
-            waiting,
-        )
+        took = f"{time.monotonic() - start:.1f} s, with {data.waiting:.0%} of the time spent waiting for data"
+        log.info("Trained to step %d in %s.", state.step, took)
 
     if state.best_weights:
         net.load_state_dict(state.best_weights)

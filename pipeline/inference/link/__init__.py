@@ -109,7 +109,6 @@ def link(
     scorer: Scorer,
     a: PathLike,
     b: PathLike,
-    *,
     travel: Travel | None = None,
     interval: Duration = "15m",
     reviewed: PathLike | None = None,
