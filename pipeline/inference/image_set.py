@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from pipeline.datasets.images import ImageLike, Unreadable, decode, digest, read
 from pipeline.execution.extraction import File, extract
 from pipeline.execution.runner import Resources, Work, collect, map_batches
 from pipeline.execution.runtime import Engine
+from pipeline.inference.shortlist import Recent
 from pipeline.networks import features
 from pipeline.networks.entry import Arrays
 from pipeline.networks.features import Features, Read
@@ -30,6 +31,7 @@ class ImageSet:
     keys: np.ndarray  # each one's digest
     numbers: np.ndarray  # for each image given, its number here, which copies share, or -1 if it is unreadable
     stored: Stored | None = None
+    recent: Recent = field(default_factory=dict)  # what the shortlist last made of them
 
     def in_order(self, pairs: np.ndarray) -> np.ndarray:
         """(n, 2) pairs with the lower digest first, as `match` has them, so that (A, B) is exactly (B, A)."""

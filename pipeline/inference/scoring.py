@@ -100,7 +100,7 @@ class Scorer:
 
     def similarities(self, images: ImageSet, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         appearance = partial(self.model.head.appearance, images.features)
-        return shortlist.similarities(appearance, rows, columns, self.model.head.device)
+        return shortlist.similarities(appearance, rows, columns, self.model.head.device, images.recent)
 
 
 def load_scorer(

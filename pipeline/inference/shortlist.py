@@ -11,8 +11,10 @@ from pipeline.networks.features import cells
 from pipeline.progress import progress
 
 Appearance = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # as `Head.appearance`, from image numbers
+Recent = dict[int, tuple[np.ndarray, np.ndarray]]  # by image number, its strongest vectors and their weights
 
 IMAGES_AT_ONCE = 512
+MOST_RECENT = 2048  # images, which is more than the pool that one track of a study chooses from
 WINDOWS, WINDOW_WIDTH = 4, 0.17  # an embedding pools the grid in 4×4 overlapping windows
 
 
@@ -38,14 +40,26 @@ def _strongest(appearance: Appearance, images: np.ndarray) -> tuple[np.ndarray, 
     return vectors[chosen].astype("f4", copy=False), weights / weights.sum(1, keepdims=True)
 
 
-def similarities(appearance: Appearance, rows: np.ndarray, columns: np.ndarray, device: str) -> np.ndarray:
+def _recalled(appearance: Appearance, images: np.ndarray, recent: Recent) -> tuple[np.ndarray, np.ndarray]:
+    """`_strongest`, which costs as much as a comparison. One track's shortlist is much the same as the last one's."""
+    if len(recent) > MOST_RECENT:
+        recent.clear()
+    if missing := [image for image in images.tolist() if image not in recent]:
+        recent.update(zip(missing, zip(*_strongest(appearance, np.array(missing)))))
+    vectors, weights = zip(*(recent[image] for image in images.tolist()))
+    return np.array(vectors), np.array(weights)
+
+
+def similarities(
+    appearance: Appearance, rows: np.ndarray, columns: np.ndarray, device: str, recent: Recent
+) -> np.ndarray:
     """(rows, columns): the weighted mean of each patch's best cosine in the other image."""
     found = np.empty((len(rows), len(columns)), "f4")
     with progress("shortlist", found.size, "pair") as bar:
         for top in range(0, len(rows), IMAGES_AT_ONCE):
             a = _strongest(appearance, rows[top : top + IMAGES_AT_ONCE])
             for left in range(0, len(columns), IMAGES_AT_ONCE):
-                b = _strongest(appearance, columns[left : left + IMAGES_AT_ONCE])
+                b = _recalled(appearance, columns[left : left + IMAGES_AT_ONCE], recent)
                 block = found[top : top + IMAGES_AT_ONCE, left : left + IMAGES_AT_ONCE]
                 if device == "cpu":
                     patch_matching.on_cpu(a, b, block)
