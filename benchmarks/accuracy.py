@@ -17,6 +17,7 @@ from pipeline.datasets.images import decode
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Record
 from pipeline.execution.runner import Resources
+from pipeline.networks.presets import FLOAT32
 from pipeline.protocol.pairs import EASY, HARD, POSITIVE, TRAIN
 from pipeline.protocol.splits import Protocol
 from pipeline.reporting.metrics import calibration_error
@@ -64,6 +65,6 @@ def _degraded(cache: Cache, resources: Resources, folder: Path) -> Iterator[list
 def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
     records, resources, cache = read_dataset(data).records, Resources(weights), Cache(folder / "cache")
     for preset in ("aliked", "dense"):
-        extract(data, cache, resources, preset)
+        extract(data, cache, resources, preset, precision=FLOAT32)
         rows = chain(_unseen(cache, resources, records), _degraded(cache, resources, folder))
         show(f"In %, with {preset}", ["Test", "Pairs", "Head", "Accuracy", "AUC", "ECE"], rows)

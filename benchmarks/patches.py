@@ -19,6 +19,7 @@ from pipeline.datasets.images import decode
 from pipeline.datasets.layouts import read_dataset
 from pipeline.datasets.records import Record
 from pipeline.execution.runner import Resources
+from pipeline.networks.presets import FLOAT32
 from pipeline.protocol.pairs import EASY, HARD, POSITIVE, TRAIN
 from pipeline.protocol.splits import Protocol
 from pipeline.stages.extract import extract
@@ -107,7 +108,7 @@ def other_types(
 
 def _tests(data: Path, folder: Path, weights: Path | None) -> Iterator[tuple[str, int, list[float]]]:
     records, resources, cache = read_dataset(data).records, Resources(weights), Cache(folder / "cache")
-    extract(write_split(folder / "split.csv", records), cache, resources, "aliked")
+    extract(write_split(folder / "split.csv", records), cache, resources, "aliked", precision=FLOAT32)
     match(cache, resources, MatchOptions(Protocol()))
     models = [train(cache, head, {}, out=folder / f"{head}.safetensors").model for head in HEADS]
     yield from seen_types([Verifier.load(model, weights=weights, cache=cache.root) for model in models], cache, folder)

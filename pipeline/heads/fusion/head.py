@@ -4,8 +4,11 @@ What a vehicle looks like does not carry over to other types, and neither does t
 than a motorcycle, whether it is the same one or not. Local correlations do, since chance gives 0 on any type.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
+from pipeline.execution.devices import cores
 from pipeline.heads.base import Head, Job, Pairs
 from pipeline.heads.calibration import balanced, logistic
 from pipeline.heads.fusion.overlay import Overlay, average
@@ -14,6 +17,8 @@ from pipeline.networks.entry import GRID
 from pipeline.networks.features import cells
 
 MOST_PAIRS = 10_000  # of the pool: ample for so few weights
+BATCH = 32  # pairs, whose maps stay in the processor's cache
+MOST_THREADS = 4  # more would only wait for the GIL
 
 # Each weight's pull towards zero. The last three vary with the type, so they need more evidence to count.
 PRECISION = {
@@ -48,13 +53,18 @@ def evidence(pairs: Pairs) -> np.ndarray:
     return np.column_stack([figures[name] for name in PRECISION])
 
 
+def _all_evidence(pairs: Pairs) -> np.ndarray:
+    with ThreadPoolExecutor(min(cores(), MOST_THREADS)) as pool:
+        return np.concatenate(list(pool.map(evidence, pairs.batches(BATCH))))
+
+
 class Fusion(Head):
     log_odds = True
-    batch = 16  # its maps stay in the processor's cache
+    pairs_at_once = 1024
 
     def fit(self, train: Pairs, val: Pairs, job: Job) -> None:
         train = train.sample(MOST_PAIRS, job.seed)
-        x = train.map(evidence, self.batch).astype(float)
+        x = _all_evidence(train).astype(float)
         mean, spread = x.mean(0), x.std(0) + 1e-6
         fitted = logistic(
             (x - mean) / spread,
@@ -70,5 +80,5 @@ class Fusion(Head):
     def score(self, pairs: Pairs) -> np.ndarray:
         # An excuse is trusted only as far as training saw it: unrelated images can give any warp at all.
         ceilings = np.where(np.isin(list(PRECISION), EXCUSES), self.arrays["highest"], np.inf)
-        x = np.minimum(pairs.map(evidence, self.batch), ceilings)
+        x = np.minimum(_all_evidence(pairs), ceilings)
         return x @ self.arrays["weights"] + self.arrays["bias"]

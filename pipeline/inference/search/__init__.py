@@ -151,7 +151,8 @@ def search(
         if one_to_one:  # an image that is too poor to tell would be a rival to every pair
             rows, columns = rows[~flawed[asked[rows]]], columns[~flawed[offered[columns]]]
 
-        in_gallery = {others.origin(place) for place in np.flatnonzero(offered >= 0).tolist()}
+        like_a_query = np.flatnonzero(np.isin(offered, asked[rows]))
+        in_gallery = {others.origin(place) for place in like_a_query.tolist()}
         is_own = np.array([queries.origin(place) in in_gallery for place in rows.tolist()])
         comparison = _Comparison(scorer, images, asked[rows], offered[columns], is_own, false_accept_rate)
         chosen, threshold = comparison.assigned() if one_to_one else comparison.ranked(top)
