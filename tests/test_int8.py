@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from pipeline.cache.folder import Cache
+from pipeline.cache.state import write_state
 from pipeline.datasets.images import decode, square
 from pipeline.datasets.synthetic import draw_sample
 from pipeline.execution.compiled import graph_of
@@ -20,6 +22,7 @@ from pipeline.heads.vectors import cosine
 from pipeline.inference import image_set
 from pipeline.networks import features
 from pipeline.networks.locating import WeightsUnavailable
+from pipeline.networks.precision import at_precision
 from pipeline.networks.table import NETWORKS
 from pipeline.networks.weights import for_extraction, identify, network, with_matcher
 from tests.helpers import ok, refused
@@ -69,12 +72,12 @@ def test_onnx_runtime_runs_every_convolution_of_the_pooled_features_in_integers(
 
 
 def test_lightglue_keeps_most_matches_and_at_full_depth_all(real_weights, crops):
-    exact = for_extraction("aliked", None, None, real_weights)
-    quick = replace(exact, backbone=exact.backbone.at("int8"))
-    assert with_matcher(quick, 9, None, real_weights).matcher == with_matcher(exact, 9, None, real_weights).matcher
-    reads, records = image_set.in_memory(exact, crops, Resources(real_weights)).features.reads, []
-    for networks in (exact, quick):
-        read = features.Features(with_matcher(networks, None, None, real_weights), *reads)
+    extractors = for_extraction("aliked", None, None, real_weights)
+    full, exact = (with_matcher(extractors, layers, None, real_weights) for layers in (9, None))
+    assert at_precision(full, "int8") == full
+    reads, records = image_set.in_memory(extractors, crops, Resources(real_weights)).features.reads, []
+    for networks in (exact, at_precision(exact, "int8")):
+        read = features.Features(networks, *reads)
         records.append(features.match(Engine(real_weights, "cpu"), read, np.array([[0, 1]])))
     sure = records[0]["match_scores"] > 0.1
     assert sure.sum() > 30
@@ -87,7 +90,7 @@ def test_each_precision_keeps_its_cache_and_scores_the_others_model_as_its_own(m
         ok("extract", "data", "--preset", "aliked", "--weights", measured, "--cache", cache, *options)
         ok("match", "--train-pairs", 8, "--cache", cache)
         for again in ([], ["--preset", "aliked"]):
-            assert "0 to do" in ok("extract", "data", "--cache", cache, *again).err
+            assert " 0 to do" in ok("extract", "data", "--cache", cache, *again).err
     assert (precisions("exact"), precisions("quick")) == ([False] * 3, [True, False, True])
     assert "aliked, in int8" in ok("status", "--cache", "quick").out
 
@@ -97,21 +100,27 @@ def test_each_precision_keeps_its_cache_and_scores_the_others_model_as_its_own(m
         np.load(next(Path(cache).glob("runs/*/*.scores.npz")))["log_odds"] for cache in ("exact", "quick")
     )
     assert np.array_equal(trained, scored)
-    assert "0 to do" in ok("extract", "data", "--cache", "quick").err
+    assert " 0 to do" in ok("extract", "data", "--cache", "quick").err
     assert precisions("quick") == [True, False, True]
 
     ok("extract", "data", "--preset", "dense", "--cache", "exact")
+    write_state(Path("exact"), replace(Cache(Path("exact")).state, precision=None))  # as format 1 began
     assert "Keeping float32" in ok("extract", "data", "--preset", "aliked", "--cache", "exact").err
     assert precisions("exact") == [False] * 3
     shutil.rmtree("data")
     assert "gone or changed" in refused("score", "--model", "model", "--cache", "quick")
 
 
-def test_other_weights_and_backbones_stay_in_float32(real_weights, monkeypatch):
-    monkeypatch.setattr("pipeline.stages.extract.fill_images", lambda *arguments: {})
+def test_another_resnet_stays_in_float32_and_reuses_the_matches(real_weights):
     draw_sample(Path("data"), 15)
-    ok("extract", "data", "--preset", "aliked", "--weights", real_weights)
-    assert precisions() == [False, False]
-    assert "may ruin" in ok("extract", "data", "--precision", "INT8").err
-    assert precisions() == [True, False]
-    assert "Leave out --precision" in refused("extract", "data", "--preset", "fast", "--precision", "int8")
+    ok("extract", "data", "--preset", "aliked", "--weights", real_weights, "--precision", "INT8")
+    ok("match", "--train-pairs", 8)
+    assert precisions() == [False, False, True]
+    assert "Leave out --precision" in refused("extract", "data", "--preset", "dense", "--precision", "int8")
+
+    other = shutil.copytree(real_weights, Path("other"), symlinks=True) / "resnet50.safetensors"
+    tensors = {name: -tensor if name == "conv1.weight" else tensor for name, tensor in load_file(other).items()}
+    other.unlink()
+    save_file(tensors, other)
+    assert "30 to do" in ok("extract", "data", "--weights", "other").err
+    assert " 0 to do" in ok("match").err

@@ -52,6 +52,7 @@ class State:
     extract: LastExtract | None = None
     match: LastMatch | None = None
     backbone: BackboneChoice | None = None  # the last extract's, unless that was the preset's own
+    precision: str | None = None  # for a preset that can take int8; None until one is extracted
 
     @property
     def current_match(self) -> LastMatch | None:
@@ -77,7 +78,7 @@ def _parse(saved: dict[str, Any]) -> State:
         parsed = {"networks": Networks.parse(match["networks"]), "options": _parse_options(match["options"])}
         match = LastMatch(**match | parsed)
     backbone = BackboneChoice(**saved["backbone"]) if "backbone" in saved else None
-    return State(saved.get("weights"), extract, match, backbone)
+    return State(saved.get("weights"), extract, match, backbone, saved.get("precision"))
 
 
 def read_state(root: Path) -> State:

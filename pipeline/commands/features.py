@@ -46,7 +46,7 @@ def extract(
     points: Annotated[int | None, Option(min=1, help="Keypoints for each image. Default: 256.")] = None,
     precision: Annotated[
         Literal["int8", "float32"] | None,
-        Option(case_sensitive=False, help="On a CPU, here and in match. Default: the cache's, or int8 for aliked."),
+        Option(case_sensitive=False, help="Of aliked on a CPU, here and in match. Default: the cache's, or int8."),
     ] = None,
     backbone: Annotated[
         str | None,

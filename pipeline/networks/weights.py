@@ -10,8 +10,16 @@ from pipeline.networks import backbones, notes
 from pipeline.networks.backbones.choice import BackboneChoice
 from pipeline.networks.entry import Arrays, GivenBackbone, Module, Options
 from pipeline.networks.locating import WeightsUnavailable, download, downloads, locate, unknown_files
-from pipeline.networks.precision import in_float32, matcher_precision
-from pipeline.networks.presets import PRESETS, LearnedNetwork, Network, Networks, detector_options, matcher_options
+from pipeline.networks.precision import at_precision
+from pipeline.networks.presets import (
+    FLOAT32,
+    PRESETS,
+    LearnedNetwork,
+    Network,
+    Networks,
+    detector_options,
+    matcher_options,
+)
 from pipeline.networks.table import NETWORKS
 from pipeline.storage.files import arrays_fingerprint, checksum
 
@@ -139,7 +147,7 @@ def for_extraction(
     if not detector and "grid" not in backbone.columns:
         detector = _cells(preset, folder)
     networks = Networks(preset, backbone, detector)
-    if networks != (last and in_float32(last)):
+    if networks != (last and at_precision(last, FLOAT32)):
         identify(chosen.matcher, folder)
     return networks
 
@@ -147,4 +155,4 @@ def for_extraction(
 def with_matcher(networks: Networks, layers: int | None, k: int | None, folder: Path | None) -> Networks:
     options = matcher_options(networks, layers, k)
     matcher = network(PRESETS[networks.preset].matcher, folder, options, reads=networks.extractors[-1].key)
-    return replace(networks, matcher=matcher.at(matcher_precision(matcher, networks.backbone)))
+    return replace(networks, matcher=matcher)

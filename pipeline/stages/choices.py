@@ -1,4 +1,4 @@
-"""What a stage keeps from its last run: the backbone for `extract`, and for `match` its options and very pairs."""
+"""What a stage keeps from its last run: `extract` its backbone and precision, and `match` its options and pairs."""
 
 import os
 from dataclasses import asdict, dataclass, replace
@@ -13,6 +13,7 @@ from pipeline.cache.state import MatchOptions, State
 from pipeline.datasets.records import Dataset
 from pipeline.errors import SameviewError, log
 from pipeline.networks.backbones.choice import PRESETS_OWN, BackboneChoice
+from pipeline.networks.presets import FLOAT32, INT8, PRESETS, Networks
 from pipeline.protocol.pairs import HARD
 from pipeline.protocol.splits import LEARNED_FROM, Protocol
 
@@ -57,6 +58,21 @@ def backbone_choice(last: BackboneChoice | None, given: BackboneChoice) -> Backb
         name = os.path.abspath(path)
     kept = last if last and last.name == name else BackboneChoice()
     return BackboneChoice(name, given.pixels or kept.pixels, given.size or kept.size, given.output or kept.output)
+
+
+def precision_choice(cache: Cache, exact: Networks, given: str | None) -> str | None:
+    """What is given now, or else the cache's. A new cache takes int8, unless it has float32 features to reuse."""
+    if not PRESETS[exact.preset].int8:
+        if given == INT8:
+            raise SameviewError(f"The {exact.preset} preset runs in float32 alone. Leave out --precision.")
+        return cache.state.precision
+    if chosen := given or cache.state.precision:
+        return chosen
+    goes_on = cache.state.extract and cache.state.extract.networks.preset == exact.preset
+    if goes_on or all(cache.folder(network).exists() for network in exact.extractors):
+        log.info("Keeping float32, in which this cache has its features. On a CPU, --precision int8 is quicker.")
+        return FLOAT32
+    return INT8
 
 
 def _last_options(state: State) -> MatchOptions:

@@ -12,9 +12,9 @@ from pipeline.errors import log
 from pipeline.execution.runner import Resources
 from pipeline.networks import weights
 from pipeline.networks.backbones.choice import BackboneChoice
-from pipeline.networks.precision import backbone_precision
+from pipeline.networks.precision import at_precision
 from pipeline.networks.presets import PRESETS
-from pipeline.stages.choices import backbone_choice
+from pipeline.stages.choices import backbone_choice, precision_choice
 
 DEFAULT_PRESET = "paper"
 
@@ -30,7 +30,7 @@ def extract(
     backbone: BackboneChoice | None = None,
     precision: str | None = None,
 ) -> Dataset:
-    """Without a preset, goes on with the cache's last one, or starts with the default. So too for the backbone."""
+    """Without a preset, goes on with the cache's last one, or starts with the default. So too for the rest."""
     with cache.writing():
         dataset = index_dataset(data, cache.root, levels)
         last = cache.state.extract.networks if cache.state.extract else None
@@ -42,9 +42,9 @@ def extract(
         resources = cache.adopt_weights(resources)
         backbone = backbone_choice(cache.state.backbone, backbone or BackboneChoice())
         networks = weights.for_extraction(preset or DEFAULT_PRESET, size, points, resources.weights, last, backbone)
-        precision = backbone_precision(networks, precision, last, lambda network: cache.folder(network).exists())
-        networks = replace(networks, backbone=networks.backbone.at(precision))
-        cache.state = replace(cache.state, backbone=backbone)
+        precision = precision_choice(cache, networks, precision)
+        networks = at_precision(networks, precision)
+        cache.state = replace(cache.state, backbone=backbone, precision=precision)
         log.info("Preset %s%s.", networks.preset, ", in int8" if networks.backbone.in_int8 else "")
         # Saved before the work, so that `prune` keeps the shards of a run that was cut short.
         cache.save_dataset(dataset, networks)

@@ -37,7 +37,7 @@ def _seen_in(pairs: np.ndarray, dataset: Dataset, learned_from: np.ndarray) -> s
 def inflation(run: Run, learned_from: np.ndarray) -> str:
     """A remark for the report, if a test vehicle has any image among these short keys."""
     seen = _seen_in(run.pairs[run.pairs["split"] > VAL], run.dataset, learned_from)
-    return f"it learned from {len(seen):,} of these test vehicles, so its figures are inflated" if seen else ""
+    return f"learned from {len(seen):,} of these test vehicles, so its figures are inflated" if seen else ""
 
 
 def _trained_on(cache: Cache, model: Path, keys: np.ndarray, learned_from: np.ndarray) -> np.ndarray:

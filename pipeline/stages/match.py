@@ -8,6 +8,7 @@ from pipeline.cache.state import MatchOptions
 from pipeline.errors import log
 from pipeline.execution.runner import Resources
 from pipeline.networks import weights
+from pipeline.networks.precision import at_precision
 from pipeline.stages.choices import Changes, match_options
 from pipeline.stages.leaks import refuse_seen_vehicles
 from pipeline.stages.pairs import choose_pairs, describe
@@ -21,6 +22,7 @@ def match(cache: Cache, resources: Resources, given: MatchOptions, changes: Chan
         dataset, networks = cache.extracted()
         resources = cache.adopt_weights(resources)
         networks = weights.with_matcher(networks, options.layers, options.k, resources.weights)
+        networks = at_precision(networks, cache.state.precision)
         stored = cache.stored(networks, dataset.digests)
 
         pairs = choose_pairs(cache, dataset, options, lambda images: stored.features("thumbnail", np.array(images)))

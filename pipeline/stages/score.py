@@ -20,7 +20,8 @@ from pipeline.heads.calibration import Calibration
 from pipeline.heads.model import Model
 from pipeline.heads.vectors import cosine
 from pipeline.inference.scoring import Scorer
-from pipeline.networks.precision import in_float32
+from pipeline.networks.precision import at_precision
+from pipeline.networks.presets import FLOAT32
 from pipeline.protocol.pairs import POSITIVE, TRAIN, VAL
 from pipeline.reporting.results import Result
 from pipeline.stages.encoders import as_head_reads, require_images
@@ -63,7 +64,7 @@ def score_model(
 ) -> Result:
     """Scores a model on this cache's pairs, with its calibration and threshold unchanged."""
     model, run = Model.load(path), cache.run()
-    if not model.head.encoder and in_float32(model.networks) != in_float32(run.networks):
+    if not model.head.encoder and at_precision(model.networks, FLOAT32) != at_precision(run.networks, FLOAT32):
         described = [
             f"{who}: {network}"
             for who, networks in (("model", model.networks), ("cache", run.networks))
@@ -76,7 +77,7 @@ def score_model(
     model.head.device = devices(device)[0]
     remark = "was trained on other pairs, and keeps its threshold"
     if inflated := inflation(run, model.learned_from):
-        remark += f"; {inflated}"
+        remark += f"; it {inflated}"
     with cache.reading():
         held, resources = open_pairs(cache, run)[run.pairs["split"] != TRAIN], Resources(cache.weights(weights), device)
         if model.head.encoder or model.networks == run.networks:
