@@ -95,7 +95,8 @@ def test_each_precision_keeps_its_cache_and_scores_the_others_model_as_its_own(m
     assert "aliked, in int8" in ok("status", "--cache", "quick").out
 
     ok("train", "--head", "ratio", "--cache", "exact", "--out", "model")
-    ok("score", "--model", "model", "--cache", "quick")
+    assert "--precision int8" in ok("score", "--model", "model", "--cache", "quick").out
+    assert ok("report", "--format", "json", "--cache", "exact").json[0]["precision"] == "float32"
     trained, scored = (
         np.load(next(Path(cache).glob("runs/*/*.scores.npz")))["log_odds"] for cache in ("exact", "quick")
     )

@@ -34,6 +34,7 @@ class Evaluation:
     pairs: np.ndarray  # PAIR rows, outside training
     vehicles: np.ndarray  # (pairs, 2)
     results: list[Result]
+    precision: str
 
     @property
     def same(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.datasets.records import SYNTHETIC_NOTE
+from pipeline.networks.presets import INT8
 from pipeline.protocol.splits import SPLITS
 from pipeline.reporting import grids, metrics
 from pipeline.reporting.csv_text import csv_text
@@ -86,6 +87,7 @@ def _split_rows(evaluation: Evaluation, split: int) -> list[Row]:
             "remark": seeds[0].remark,
             "seeds": len(seeds),
             "accuracy_std": stdev(outcomes.mean(1).tolist()) if len(seeds) > 1 else None,
+            "precision": evaluation.precision,
         }
         for seeds, outcomes, (low, high) in zip(evaluation.rows, correct, limits)
     ]
@@ -105,6 +107,8 @@ def notes(table: Sequence[Row]) -> list[str]:
     lines.append("Figures are percentages, and blank where too few pairs support them. Thresholds come from val.")
     if first["folds"] > 1:
         lines.append(f"Cross-validated by vehicle, in {first['folds']} folds.")
+    if first["precision"] == INT8:
+        lines.append("The preset's networks ran with --precision int8.")
     if not first["views_filtered"]:
         lines.append(
             "There are no view labels, so views were not filtered: a pair may mix front and rear, unlike those behind "

@@ -12,7 +12,7 @@ from pipeline.cache.folder import Cache
 from pipeline.cache.runs import Run
 from pipeline.datasets.images import digest, read_bytes
 from pipeline.errors import SameviewError
-from pipeline.networks.presets import PRESETS
+from pipeline.networks.presets import FLOAT32, INT8, PRESETS
 from pipeline.protocol.pairs import TRAIN
 from pipeline.reporting import grids, paper, tables
 from pipeline.reporting.comparison import Comparison
@@ -26,7 +26,8 @@ def _evaluation(run: Run, results: Sequence[Result] = (), each_seed: bool = Fals
     preset, backbone = run.networks.preset, run.networks.backbone
     if backbone.name != PRESETS[preset].backbone:
         preset += f"+{backbone.options.get('hub', backbone.name)}"
-    return Evaluation(run.dataset, preset, held, run.numbers("vehicle")[held["images"]], shown)
+    precision = INT8 if any(network.in_int8 for network in run.networks.every) else FLOAT32
+    return Evaluation(run.dataset, preset, held, run.numbers("vehicle")[held["images"]], shown, precision)
 
 
 def report(cache: Cache, form: str = "table", results: Sequence[Result] = (), each_seed: bool = False) -> str:
