@@ -119,3 +119,10 @@ def test_only_a_large_photo_is_read_as_a_draft():
     run = Run(Path("run"), Dataset("", "", records), None, np.array([((0, 1), 0, 0, 0)], PAIR))
     read = image_reader(Cache(Path("cache")), run)
     assert [read(0).size, read(1).size] == [(1400, 1050), (1600, 1200)]
+
+
+def test_a_steep_gradient_moves_the_weights_no_further_than_the_limit():
+    net = nn.Linear(1, 1)
+    before = net.bias.item()
+    train_bias(Schedule(1, 1, lambda done: 1), net, loss=lambda: 200 * net.bias.sum(), longest_gradient=3)
+    assert before - net.bias.item() == pytest.approx(0.1 * 3, abs=1e-5)

@@ -16,6 +16,8 @@ from pipeline.networks.rivals import GROUPS, JigsawEncoder, neck
 EPOCHS, WARM_UP = 120, 5
 MOMENTUM, WEIGHT_DECAY = 0.9, 1e-4
 BIAS_RATE = 2  # times that of the other parameters
+# The authors clip nothing, but warm up over thousands of steps. After a small set's few, SGD can ruin the ViT.
+LONGEST_GRADIENT = 3.0
 SIDE_WEIGHT = 3.0
 SIDE_DROPPED = 0.5  # the share of training images that get no side information, as no image does afterwards
 
@@ -76,5 +78,6 @@ class TransReID(EmbeddingRival):
             batches=sampler,
             load=load,
             loss=loss,
+            longest_gradient=LONGEST_GRADIENT,
         )
         self.keep("transreid", encoder, backbone, job)

@@ -48,6 +48,7 @@ def train(
     load: Callable[[Batch, np.random.Generator], Sequence[np.ndarray]],
     loss: Callable[..., Tensor],
     validate: Callable[[], float] | None = None,
+    longest_gradient: float | None = None,
 ) -> None:
     """Leaves `net` in eval mode, at the epoch with the lowest `validate()`, or without one at its last step.
 
@@ -75,6 +76,8 @@ def train(
         with devices.training_precision(device):
             value = loss(*tensors(arrays, device))
         value.backward()
+        if longest_gradient:
+            nn.utils.clip_grad_norm_(net.parameters(), longest_gradient)
         optimizer.step()
         optimizer.zero_grad()
         state.step += 1
