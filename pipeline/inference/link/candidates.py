@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pipeline.inference.assignment import ScoredPairs
-from pipeline.inference.ordering import ranks
+from pipeline.inference.ordering import highest, ranks
 from pipeline.inference.site_scores import NEAREST
 from pipeline.progress import progress
 
@@ -74,19 +74,13 @@ SCOUTING = Shortlist(pool=REACH, timely=128, alike=384)
 TIMED = Shortlist(pool=1024, timely=64, alike=128)
 
 
-def _highest(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of the highest values, from the top. Unlike `ordering.highest`, it takes ties in any order."""
-    places = np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
-    return places[np.argsort(-values[places], kind="stable")]
-
-
 def _blocks(rows: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
 
 
 def _by_looks(a: Side, b: Side, rows: np.ndarray, sizes: Shortlist) -> np.ndarray:
     """(rows, length of a list): shortlists from all of B's tracks."""
-    return np.stack([_highest(own, sizes.alike) for own in a.embeddings[rows] @ b.embeddings.T])
+    return np.stack([highest(own, sizes.alike) for own in a.embeddings[rows] @ b.embeddings.T])
 
 
 def _by_times(a: Side, b: Side, rows: np.ndarray, sizes: Shortlist, lag_density: np.ndarray) -> np.ndarray:
@@ -95,13 +89,13 @@ def _by_times(a: Side, b: Side, rows: np.ndarray, sizes: Shortlist, lag_density:
     def pool(departure: float) -> np.ndarray:
         expected = np.searchsorted(b.times, departure + LAGS[lag_density.argmax()])
         first = max(0, min(int(expected) - REACH // 2, len(b.times) - REACH))
-        return first + _highest(np.interp(b.times[first : first + REACH] - departure, LAGS, lag_density), sizes.pool)
+        return first + highest(np.interp(b.times[first : first + REACH] - departure, LAGS, lag_density), sizes.pool)
 
     pools = np.stack([pool(departure) for departure in a.times[rows]])
     union, places = np.unique(pools, return_inverse=True)
     likeness = np.take_along_axis(a.embeddings[rows] @ b.embeddings[union].T, places.reshape(pools.shape), 1)
     likeness[:, : sizes.timely] = np.inf
-    return np.stack([own[_highest(alike, sizes.timely + sizes.alike)] for own, alike in zip(pools, likeness)])
+    return np.stack([own[highest(alike, sizes.timely + sizes.alike)] for own, alike in zip(pools, likeness)])
 
 
 def _similarities(compare: Compare, rows: np.ndarray, lists: np.ndarray, title: str) -> np.ndarray:
