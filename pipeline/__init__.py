@@ -19,6 +19,11 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 if quota():  # torch and BLAS count the machine's cores, and not a container's share of them
     os.environ.setdefault("OMP_NUM_THREADS", str(cores()))
 
+# The hub's client overflows on a wait of 2**31 ms, which is how some set-ups say "never give up".
+for _wait in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+    if os.environ.get(_wait, "").isdecimal():
+        os.environ[_wait] = str(min(int(os.environ[_wait]), 2**31 // 1000))
+
 if TYPE_CHECKING:
     from pipeline.inference.search import Match
     from pipeline.inference.verifier import Verdict, Verifier

@@ -4,7 +4,10 @@ import logging
 import os
 import pickle
 import shutil
+import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +21,7 @@ from pipeline.networks import weights as weights_module
 from pipeline.networks.locating import WeightsUnavailable, locate
 from pipeline.networks.weights import for_extraction, identify, network, require, with_matcher
 from pipeline.storage import model_file
-from tests.helpers import flip_a_bit, refused
+from tests.helpers import ROOT, flip_a_bit, picture, refused
 
 
 class RunsCode:
@@ -155,6 +158,21 @@ def test_a_proxys_error_is_told(no_hub, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(WeightsUnavailable, match="407 Proxy Authentication"):
         locate("resnet", None)
+
+
+def test_a_hub_timeout_that_means_never_still_reaches_the_hub(tmp_path):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(403)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_ETAG_TIMEOUT": "1500000000"}
+        environment = {"HF_HOME": str(tmp_path), **settings}
+        command = [sys.executable, ROOT / "cli.py", "verify", picture("a.jpg"), picture("b.jpg")]
+        said = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+        hub.shutdown()
+    assert "the hub did not serve timm/resnet18.tv_in1k (HTTPStatusError: Client error '403" in said
 
 
 def test_unchanged_weights_are_not_read_again(weights, no_hub, monkeypatch):
