@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.processes import SAMEVIEW, Usage, measure
-from benchmarks.table1 import RIVALS, Settings, fill_cache
+from benchmarks.table1 import Settings, fill_cache, settings_on
 from benchmarks.timing import each_device, show
 from pipeline.datasets.layouts import read_dataset
+from pipeline.execution.runner import Resources
 from pipeline.heads import FROM_IMAGES
 from pipeline.reporting.csv_text import csv_text
 from pipeline.storage.usage import size_text
@@ -24,8 +25,7 @@ def _rows(folder: Path, weights: Path | None, device: str) -> Iterator[list[obje
         return measure(*SAMEVIEW, *words, *shared, "--cache", cache, folder=folder)
 
     for head in FROM_IMAGES:
-        # A GPU takes the authors' settings, and a CPU those of Table 1.
-        settings = Settings(RIVALS[head].options if head in RIVALS and device == "cpu" else {})
+        settings = Settings(settings_on(device, head).options)
         options = [f"--option={name}={value}" for name, value in settings.options.items()]
         trained = command("train", "--head", head, *options, "--epochs", EPOCHS, "--out", head)
         [(seconds, waiting)] = re.findall(r"in ([\d.]+) s, with (\d+)% of the time", trained.log)
@@ -36,7 +36,7 @@ def _rows(folder: Path, weights: Path | None, device: str) -> Iterator[list[obje
 
 def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
     """Trains each head once on each device, whatever `turns` is."""
-    fill_cache(data, folder, weights)
+    fill_cache(data, folder, Resources(weights))
     paths = [record.path for record in read_dataset(data).records]
     for side, listed in enumerate((paths[:SEARCHED], paths[-SEARCHED:])):
         (folder / f"{side}.csv").write_text(csv_text(["path"], zip(listed)))

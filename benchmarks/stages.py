@@ -77,6 +77,11 @@ class Table:
     rate: float  # FLOP/s of a large matrix product
     times: dict[str, Timing] = field(default_factory=dict)  # of one item, by preset and contender
 
+    @property
+    def _on_cpu(self) -> bool:
+        """A GPU has one precision, float16, whichever is asked for."""
+        return self.resources.device == "cpu"
+
     def _bench(self, preset: str) -> Bench:
         return Bench(self.folder / preset, preset, self.resources)
 
@@ -109,32 +114,33 @@ class Table:
             FLOAT32: partial(bench.our_extract, FLOAT32),
             "stock": partial(bench.stock_extract, "stock"),
         }
-        if PRESETS[preset].int8:
+        if PRESETS[preset].int8 and self._on_cpu:
             contenders[INT8] = partial(bench.our_extract, INT8)
-            if has_bfloat16(self.resources.device):
-                contenders["bfloat16"] = partial(bench.stock_extract, "bfloat16", bfloat16=True)
+        if has_bfloat16(self.resources.device) and (INT8 in contenders or not self._on_cpu):
+            contenders["bfloat16"] = partial(bench.stock_extract, "bfloat16", bfloat16=True)
         times = self._per_item(contenders, lambda: len(sample))
         self.times.update({f"{preset} {name}": timing for name, timing in times.items()})
         networks, work = bench.features().extracted()[1].extractors, f"extract, {preset}"
         agrees, setting = bench.agreement("keypoints"), bench.stock_setting("stock")
-        yield self._row(f"{work}, float32", times["stock"], times[FLOAT32], networks, agrees, setting)
-        yield from self._in_int8(work, times["stock"], times)
+        yield self._row(work, times["stock"], times[FLOAT32], networks, agrees, setting)
+        yield from self._in_fewer_bits(times["stock"], times)
 
-    def _in_int8(self, work: str, stock: Timing, times: dict[str, Timing]) -> Iterator[list[str]]:
+    def _in_fewer_bits(self, stock: Timing, times: dict[str, Timing]) -> Iterator[list[str]]:
         if INT8 in times:
-            yield self._row(f"{work}, int8 (the default)", stock, times[INT8])
+            yield self._row("The same, in int8 (the default)", stock, times[INT8])
         if "bfloat16" in times:
-            yield self._row("The same, against stock in bfloat16", times["bfloat16"], times[INT8])
+            yield self._row("The same, against stock in bfloat16", times["bfloat16"], times.get(INT8, times[FLOAT32]))
 
     def match(self) -> Iterator[list[str]]:
         bench = self._bench("aliked")
         contenders: Contenders = {
             "ours 9": partial(bench.our_match, FLOAT32, 9),
             FLOAT32: partial(bench.our_match, FLOAT32, None),
-            INT8: partial(bench.our_match, INT8, None),
             "stock 9": partial(bench.stock_match, "stock 9", adaptive=False),
             "adaptive": partial(bench.stock_match, "adaptive", adaptive=True),
         }
+        if self._on_cpu:
+            contenders[INT8] = partial(bench.our_match, INT8, None)
         if has_bfloat16(self.resources.device):
             contenders["bfloat16"] = partial(bench.stock_match, "bfloat16", adaptive=True, bfloat16=True)
         times = self._per_item(contenders, lambda: len(bench.matched().run().pairs))
@@ -144,11 +150,12 @@ class Table:
         agrees, setting = bench.agreement("matches"), bench.stock_setting("stock 9")
         yield self._row("match, 9 layers", times["stock 9"], times["ours 9"], nine, agrees, setting)
         setting = f"{'early exit and pruning' if fastest == 'adaptive' else '9 layers'}; {bench.stock_setting(fastest)}"
-        yield self._row("match, 5 layers, float32", times[fastest], times[FLOAT32], five, setting=setting)
-        yield from self._in_int8("match, 5 layers", times[fastest], times)
+        yield self._row("match, 5 layers", times[fastest], times[FLOAT32], five, setting=setting)
+        yield from self._in_fewer_bits(times[fastest], times)
 
         stock = _summed((1, self.times["paper stock"]), (PAIRS_PER_IMAGE, times[fastest]))
-        ours = _summed((1, self.times["aliked int8"]), (PAIRS_PER_IMAGE, times[INT8]))
+        default = INT8 if self._on_cpu else FLOAT32
+        ours = _summed((1, self.times[f"aliked {default}"]), (PAIRS_PER_IMAGE, times[default]))
         yield self._row(f"An image and {PAIRS_PER_IMAGE} pairs: aliked against stock paper", stock, ours)
 
     def training(self) -> Iterator[list[str]]:

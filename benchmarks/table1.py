@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.held_out import write_split
-from benchmarks.timing import machine, show
+from benchmarks.timing import each_device, show
 from pipeline.cache.folder import Cache
 from pipeline.datasets.layouts import read_dataset
 from pipeline.execution.runner import Resources
@@ -42,34 +42,41 @@ RIVALS = {
 }
 
 
-def _rows(cache: Cache, tested: np.ndarray) -> Iterator[list[str]]:
-    """`tested` holds the pairs outside training, in the order of a result's log-odds."""
-    same = tested["kind"] == POSITIVE
+def settings_on(device: str, head: str) -> Settings:
+    """A GPU takes the defaults, which are the authors' settings."""
+    return RIVALS[head] if head in RIVALS and device == "cpu" else Settings({})
+
+
+def _rows(cache: Cache, weights: Path | None, device: str) -> Iterator[list[str]]:
+    tested = cache.run().pairs[cache.run().pairs["split"] != TRAIN]  # in the order of a result's log-odds
+    same, clock = tested["kind"] == POSITIVE, time.process_time if device == "cpu" else time.perf_counter
     for head in ROWS:
-        settings, start = RIVALS.get(head, Settings({})), time.process_time()
+        settings, start = settings_on(device, head), clock()
         with threadpool_limits(1):  # idle threads spin, which would count as CPU time
-            log_odds = train(cache, head, settings.options, settings.epochs, device="cpu").result.log_odds
-        seconds, figures = time.process_time() - start, []
+            trained = train(cache, head, settings.options, settings.epochs, device=device, weights=weights)
+        seconds, log_odds, figures = clock() - start, trained.result.log_odds, []
         for split in (tested["split"] == EASY, tested["split"] == HARD):
             figures += [np.mean((log_odds[split] > 0) == same[split]), roc_auc_score(same[split], log_odds[split])]
         yield [head, *(f"{100 * figure:.1f}" for figure in figures), f"{seconds:,.0f}", str(settings)]
 
 
-def fill_cache(data: Path, folder: Path, weights: Path | None) -> Cache:
+def fill_cache(data: Path, folder: Path, resources: Resources) -> Cache:
     """`cache` in that folder, with the table's pairs."""
-    resources, cache = Resources(weights), Cache(folder / "cache")
+    cache = Cache(folder / "cache")
     extract(write_split(folder / "split.csv", read_dataset(data).records, SEEN_TYPES), cache, resources, "aliked")
     match(cache, resources, MatchOptions(Protocol(easy_types=SEEN_TYPES)))
     return cache
 
 
 def run(data: Path, folder: Path, weights: Path | None, turns: int) -> None:
-    """Trains each head once, whatever `turns` is."""
-    cache = fill_cache(data, folder, weights)
-    pairs = cache.run().pairs
-    seen, unseen = ((pairs["split"] == split).sum() for split in (EASY, HARD))
-    show(
-        f"In %, on {seen} pairs of seen types and {unseen} of unseen ones, on {machine()}",
-        ["Head", "Seen accuracy", "Seen AUC", "Unseen accuracy", "Unseen AUC", "Training, CPU s", "Settings"],
-        _rows(cache, pairs[pairs["split"] != TRAIN]),
-    )
+    """Trains each head once on each device, whatever `turns` is."""
+    for device, name in each_device().items():
+        (own := folder / device[:3]).mkdir()
+        cache = fill_cache(data, own, Resources(weights, device))
+        seen, unseen = ((cache.run().pairs["split"] == split).sum() for split in (EASY, HARD))
+        training = "Training, CPU s" if device == "cpu" else "Training, s"
+        show(
+            f"In %, on {seen} pairs of seen types and {unseen} of unseen ones, on {name}",
+            ["Head", "Seen accuracy", "Seen AUC", "Unseen accuracy", "Unseen AUC", training, "Settings"],
+            _rows(cache, weights, device),
+        )

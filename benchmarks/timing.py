@@ -1,6 +1,7 @@
 """Taking turns, each contender in a process of its own, and printing the outcome."""
 
 import multiprocessing
+import os
 import platform
 import statistics
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.execution.compiled import Compiled
-from pipeline.execution.devices import cores
+from pipeline.execution.devices import cores, devices
 
 # Importing sameview has torch's idle threads sleep. The stock way gets torch's own setting back.
 STOCK_THREADS = {"GOMP_SPINCOUNT": "300000"}
@@ -107,11 +108,14 @@ def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) ->
 
 
 def each_device() -> dict[str, str]:
-    """The CPU, and the first card if there is one, each with its description."""
+    """The CPU and the first card, each with its description. SAMEVIEW_DEVICE picks one of them."""
     import torch
 
-    found = {"cpu": f"{machine()} with {torch.backends.cpu.get_cpu_capability()}"}
-    if torch.cuda.is_available():
-        return found | {"cuda:0": torch.cuda.get_device_name(0)}
-    print("\nThere is no CUDA device, so the GPU is not measured.")
-    return found
+    best, names = devices("auto")[0], {"cpu": f"{machine()} with {torch.backends.cpu.get_cpu_capability()}"}
+    if best != "cpu":
+        names[best] = f"{torch.cuda.get_device_name(best)}, beside {machine()}"
+    if os.environ.get("SAMEVIEW_DEVICE"):
+        return {best: names[best]}
+    if best == "cpu":
+        print("\nThere is no CUDA device, so the GPU is not measured.")
+    return names
