@@ -1,8 +1,8 @@
 # make extract DATA=... [PRESET=...] [WEIGHTS=...]; make match; make train [HEAD=...]; make report
 # ARGS passes further options, as in: make match ARGS="--folds 5"
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 HEAD ?= fusion
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 NVIDIA ?= $(shell command -v nvidia-smi)
 
 BIN := .venv/bin

@@ -11,9 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 ROOT = Path(__file__).parent.parent
 SAMEVIEW = (sys.executable, ROOT / "cli.py")
@@ -27,7 +24,7 @@ class Usage:
     log: str  # standard error
 
 
-def in_new_process(function: Callable[..., T], *arguments: object) -> T:
+def in_new_process[T](function: Callable[..., T], *arguments: object) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 

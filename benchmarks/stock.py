@@ -6,7 +6,7 @@ The networks are transformers' and kornia's own. The tests use them as the refer
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,6 @@ class Setting:
 
     def __str__(self) -> str:
         return f"{self.batch} at a time{', channels-last' if self.channels_last else ''}"
-
-
-def _batches(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _numpy(named: dict[str, torch.Tensor]) -> Arrays:
@@ -167,7 +163,7 @@ class Stock:
         }
         setting = self.settings.get(network, Setting())
         with torch.autocast(self.device.split(":")[0], torch.bfloat16, self.bfloat16 and network != "detector"):
-            return [record for batch in _batches(items, setting.batch) for record in steps[network](batch, setting)]
+            return [record for batch in batched(items, setting.batch) for record in steps[network](batch, setting)]
 
     def _use(self, network: str, setting: Setting) -> None:
         self.settings[network] = setting
@@ -204,7 +200,7 @@ class Stock:
         batch = max((setting.batch for setting in self.settings.values()), default=1)
         with h5py.File(out, "w") as file:
             file.attrs["settings"] = "; ".join(f"{network} {setting}" for network, setting in self.settings.items())
-            for number, record in enumerate(record for part in _batches(items, batch) for record in compute(part)):
+            for number, record in enumerate(record for part in batched(items, batch) for record in compute(part)):
                 file.create_group(str(number)).update(record)
 
     def extract_all(self, paths: Sequence[str], out: Path) -> None:

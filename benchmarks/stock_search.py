@@ -5,7 +5,9 @@ It imports little but torch, and decodes while it computes.
 """
 
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,7 @@ def _resnet(weights: Path) -> nn.Module:
     return nn.Sequential(*stem, *(layers[f"layer{n}"] for n in range(1, 5)), nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _decoded(paths: list[str]) -> Tensor:
+def _decoded(paths: Iterable[str]) -> Tensor:
     images = (Image.open(path).convert("RGB").resize((256, 256), Image.Resampling.BILINEAR) for path in paths)
     return torch.from_numpy(np.stack([np.asarray(image) for image in images]))
 
@@ -40,7 +42,7 @@ def search(queries: str, gallery: str, weights: str, device: str) -> None:
     def embed(listed: str) -> Tensor:
         paths = Path(listed).read_text().splitlines()[1:]
         with ThreadPoolExecutor(1) as pool:
-            batches = pool.map(_decoded, (paths[start : start + BATCH] for start in range(0, len(paths), BATCH)))
+            batches = pool.map(_decoded, batched(paths, BATCH))
             return nn.functional.normalize(torch.cat([net(imagenet_input(batch.to(device))) for batch in batches]))
 
     print((embed(queries) @ embed(gallery).T).topk(5).indices.tolist())

@@ -39,11 +39,12 @@ def test_where_torch_comes_from(environment, expected):
     python.write_text(MOCK_PYTHON)
     python.chmod(0o755)
     Path("pyproject.toml").touch()
+    shutil.copy(ROOT / ".python-version", ".")
     environment = {"PATH": os.environ["PATH"], "NVIDIA": ""} | environment
     subprocess.run(["make", "-sf", ROOT / "Makefile", "install"], env=environment, check=True, capture_output=True)
     asked = Path("asked").read_text().splitlines()
     assert ["pytorch" if "download.pytorch.org/whl/cpu" in line else "usual" for line in asked] == expected
-    assert all("torch==2.13.0" in line and "--quiet" not in line for line in asked)
+    assert all("torch==2.16.0" in line and "--quiet" not in line for line in asked)
 
 
 def test_torch_is_bounded_to_the_release_that_is_tested():

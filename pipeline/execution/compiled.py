@@ -23,6 +23,7 @@ from pipeline.storage.files import fingerprint, write_bytes
 
 MOST_BYTES = 2**31  # of kept graphs. Each trained model has its own, of up to hundreds of MB
 INPUT_NAME = re.compile(r"argument(\d+)")
+GRAPH_DUMP = re.compile(rb"ONNX graph being constructed|Torch IR graph")
 STDOUT = 1
 
 
@@ -59,7 +60,7 @@ def _without_graph_dump() -> Iterator[None]:
         finally:
             os.dup2(stdout.fileno(), STDOUT)
             caught.seek(0)
-            stdout.write(caught.read().partition(b"Torch IR graph")[0])
+            stdout.write(GRAPH_DUMP.split(caught.read())[0])
 
 
 def export(module: Module, example: Sequence[np.ndarray], any_shape: bool = False) -> bytes:

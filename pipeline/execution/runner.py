@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from pipeline.networks.entry import Arrays
 from pipeline.networks.features import stack
 from pipeline.networks.presets import Network
 from pipeline.progress import progress
-
-T = TypeVar("T")
 
 LARGEST_SHARD = 2048
 GPU_SPEED = 16  # in slow cores, at least
@@ -42,7 +40,7 @@ def slowest(networks: Sequence[Network]) -> Network:
 
 
 @dataclass(frozen=True)
-class Work(Generic[T]):
+class Work[T]:
     """A task is `function(networks, *arguments(share), engine, tick)`, for a share of the item numbers.
 
     A cluster is sent the function and the arguments, which must therefore pickle.
@@ -63,14 +61,14 @@ class Work(Generic[T]):
         return np.array_split(np.arange(self.items), min(self.items, workers * rounds))
 
 
-def run(resources: Resources, work: Work[T], done: Callable[[T], object]) -> None:
+def run[T](resources: Resources, work: Work[T], done: Callable[[T], object]) -> None:
     """`done` gets each task's result as it comes, one at a time."""
     name, unit = ("match", "pair") if work.networks[0].takes_pairs else ("extract", "image")
     with progress(name, work.items, unit) as bar:
         (_on_cluster if resources.scheduler else _in_threads)(resources, work, done, bar.update)
 
 
-def collect(resources: Resources, work: Work[T]) -> list[tuple[np.ndarray, T]]:
+def collect[T](resources: Resources, work: Work[T]) -> list[tuple[np.ndarray, T]]:
     """For results that are not stored: runs on this machine, and gives each share with its result, in order."""
 
     def numbered(networks: Sequence[Network], share: np.ndarray, *rest: object) -> tuple[np.ndarray, T]:
@@ -94,7 +92,7 @@ def map_batches(
     return stack(batch for _, batches in results for batch in batches)
 
 
-def _in_threads(resources: Resources, work: Work[T], done: Callable[[T], object], count: Tick) -> None:
+def _in_threads[T](resources: Resources, work: Work[T], done: Callable[[T], object], count: Tick) -> None:
     """Both runtimes release the GIL, so threads share one copy of each network and start at once."""
     lanes = engines(resources.weights, resources.device, slowest(work.networks), work.items)
     idle: queue.SimpleQueue[Engine] = queue.SimpleQueue()
@@ -127,11 +125,11 @@ def _in_threads(resources: Resources, work: Work[T], done: Callable[[T], object]
         pool.shutdown(cancel_futures=True)
 
 
-def _on_worker(function: Callable[..., T], arguments: tuple[Any, ...], networks: Sequence[Network]) -> T:
+def _on_worker[T](function: Callable[..., T], arguments: tuple[Any, ...], networks: Sequence[Network]) -> T:
     return function(networks, *arguments, lambda items: None)
 
 
-def _on_cluster(resources: Resources, work: Work[T], done: Callable[[T], object], count: Tick) -> None:
+def _on_cluster[T](resources: Resources, work: Work[T], done: Callable[[T], object], count: Tick) -> None:
     import distributed
     from distributed.client import FutureCancelledError
 

@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pipeline.networks.locating import user_caches
 from pipeline.storage.files import file_stamp, fingerprint, write_bytes
-
-T = TypeVar("T")
 
 
 def home() -> Path:
@@ -28,13 +26,13 @@ def keep(note: str, found: Any) -> None:
         write_bytes(home() / f"{note}.json", json.dumps(found).encode())
 
 
-def once(note: str, compute: Callable[[], T]) -> T:
+def once[T](note: str, compute: Callable[[], T]) -> T:
     if not (found := recall(note)):
         keep(note, found := compute())
     return found
 
 
-def while_unchanged(name: str, files: Sequence[Path], compute: Callable[[], T]) -> T:
+def while_unchanged[T](name: str, files: Sequence[Path], compute: Callable[[], T]) -> T:
     """What `compute` gave when these files were last as they are now."""
     stamps = []
     for path in files:

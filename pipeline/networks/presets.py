@@ -2,14 +2,12 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from pipeline.errors import SameviewError
 from pipeline.networks.entry import GRID, Arrays, Backbone, Column, Detector, Encoder, Entry, Matcher, Options
 from pipeline.networks.table import NETWORKS
 from pipeline.storage.files import fingerprint
-
-T = TypeVar("T")
 
 MAX_SIZE = 1536
 MAX_POINTS = 2048
@@ -36,7 +34,7 @@ PRESETS = {
 }
 
 
-def _known(table: dict[str, T], name: str) -> T:
+def _known[T](table: dict[str, T], name: str) -> T:
     if name not in table:
         raise SameviewError(f"This release knows {', '.join(table)}, but not {name}. Upgrade sameview.")
     return table[name]

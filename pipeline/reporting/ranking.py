@@ -42,7 +42,7 @@ def query_figures(scores: np.ndarray, true: np.ndarray) -> tuple[float, float, f
         matches_above += own
 
     def chance_within(rank: int) -> float:
-        drawn = min(max(rank - above[0], 0), tied[0])
+        drawn = int(np.clip(rank - above[0], 0, tied[0]))
         return 1 - math.comb(tied[0] - matches[0], drawn) / math.comb(tied[0], drawn)
 
     return precisions / matches_above, chance_within(1), chance_within(5)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -25,8 +24,6 @@ __all__ = ["Schedule", "Sing", "cosine_decay", "enough_memory", "step_decay", "t
 CHECKPOINT_SECONDS = 15  # between checkpoints, and as many again for each further second that writing one takes
 FEWEST_READERS, MOST_READERS = 2, 8  # threads, one for each core. Each holds two batches in memory
 
-Batch = TypeVar("Batch")
-
 
 def tensors(arrays: Iterable[np.ndarray], device: str) -> list[Tensor]:
     """A blocking copy would wait for a GPU to finish the step before."""
@@ -38,7 +35,7 @@ def enough_memory(device: str) -> AbstractContextManager[None]:
     return devices.enough_memory(device, "training this head", "Free some, or make the head smaller with --option")
 
 
-def train(
+def train[Batch](
     net: nn.Module,
     optimizer: torch.optim.Optimizer,
     schedule: Schedule,

@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Generic, Self, TypeVar
-
-Loaded = TypeVar("Loaded")
+from typing import Self
 
 
-class ReadAhead(Generic[Loaded]):
+class ReadAhead[Loaded]:
     """Yields what each of `loads` returns, in order, and keeps two for each thread under way."""
 
     def __init__(self, loads: Iterator[Callable[[], Loaded]], threads: int) -> None:

@@ -148,8 +148,10 @@ def search(
         if copies := (offered >= 0).sum() - len(columns):
             log.info(f"{copies:,} exact copies in the gallery count once.")
         flawed = _name_flawed(scorer, images, names)
+        sound_query: np.ndarray = ~flawed[asked]
+        sound_image: np.ndarray = ~flawed[offered]
         if one_to_one:  # an image that is too poor to tell would be a rival to every pair
-            rows, columns = rows[~flawed[asked[rows]]], columns[~flawed[offered[columns]]]
+            rows, columns = rows[sound_query[rows]], columns[sound_image[columns]]
 
         like_a_query = np.flatnonzero(np.isin(offered, asked[rows]))
         in_gallery = {others.origin(place) for place in like_a_query.tolist()}
@@ -158,7 +160,7 @@ def search(
         chosen, threshold = comparison.assigned() if one_to_one else comparison.ranked(top)
 
     query_places, image_places = rows[chosen["query"]], columns[chosen["image"]]
-    same = (chosen["log_odds"] > threshold) & ~flawed[asked[query_places]] & ~flawed[offered[image_places]]
+    same = (chosen["log_odds"] > threshold) & sound_query[query_places] & sound_image[image_places]
     answers = zip(query_places, chosen["rank"], image_places, sigmoid(chosen["log_odds"]), same)
     matches = [
         Match(queries.name(asking), int(rank), others.name(found), float(probability), bool(accepted))
