@@ -34,10 +34,10 @@ class Settings:
         return ", ".join(f"{name}={value}" for name, value in given.items()) or "defaults"
 
 
-# Each takes a little over 30 minutes of one core on the open set, whose vehicles have two images each.
+# Each took 15 to 30 minutes of 2 cores on the open set, whose vehicles have two images each.
 RIVALS = {
     "bot-full": Settings({"size": 128, "instances": 2}, epochs=120),
-    "transreid": Settings({"size": 128, "instances": 2}, epochs=48),
+    "transreid": Settings({"size": 128, "instances": 2}, epochs=16),
     "dcc": Settings({"size": 128, "batch": 16}, epochs=64),
 }
 
