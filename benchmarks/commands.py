@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from pipeline.storage.usage import size_text
 HEADS = ("fusion", "drnet", "boost-ksvd", "bot")
 FEWEST_TO_TRAIN = 100  # vehicles
 MOST_QUERIES = 100
+MAKE = ("make", "-C", ROOT, "ARGS=", "CACHE=", "WEIGHTS=")  # or it would inherit those of `make bench`
 Times = Iterator[tuple[str, float]]
 
 
@@ -131,7 +133,7 @@ class Column:
         yield "pairs", self._time("pairs", "data")
         yield "match", self._time("match")
         yield "match again", quick("match")
-        yield "make match again", quick("match", program=("make", "-C", ROOT))
+        yield "make match again", quick("match", program=MAKE)
         for head in HEADS:
             epochs = ["--epochs", 1] if head in ("drnet", "bot") else []
             yield (
@@ -160,12 +162,15 @@ class Column:
 
 def run(data: Path, folder: Path, weights: Path | None, turns: int, cases: tuple[Case, ...] = CASES) -> None:
     """The first case runs twice, so that no time includes compiling a network."""
-    records, columns, peaks = read_dataset(data).records, {}, {}
+    records, peaks = read_dataset(data).records, {}
+    columns: dict[str, dict[str, float]] = {}
     for number, case in enumerate([cases[0], *cases]):
         _lay_out(case, records, place := folder / str(number))
         column = Column(case, place, folder / "0", weights, turns if number else 1)
         with case.condition():
-            columns[case.title] = dict(column.times())
+            for work, seconds in column.times():
+                columns.setdefault(case.title, {})[work] = seconds
+                print(f"{case.title}: {work}: {seconds:.3g} s", file=sys.stderr)  # the table is long in coming
         peaks[case.title] = size_text(max(column.peaks))
     rows = [
         [
